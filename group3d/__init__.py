@@ -1,0 +1,34 @@
+"""Open-vocabulary 3D object mapping from posed images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from group3d.config import Config
+    from group3d.detector import Detector
+    from group3d.errors import Group3DError
+    from group3d.io.folder import read_views
+    from group3d.io.masks import read_masks
+    from group3d.scene_map import SceneMap
+    from group3d.types import Mask, SceneObject, View
+
+__all__ = ["Config", "Detector", "Group3DError", "Mask", "SceneMap", "SceneObject", "View", "read_masks", "read_views"]
+
+_MODULES = {
+    "Config": "config",
+    "Detector": "detector",
+    "Group3DError": "errors",
+    "Mask": "types",
+    "SceneMap": "scene_map",
+    "SceneObject": "types",
+    "View": "types",
+    "read_masks": "io.masks",
+    "read_views": "io.folder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Deferred, so that `group3d --help` does not wait for torch.
+    if name not in _MODULES:
+        raise AttributeError(f"module 'group3d' has no attribute {name!r}")
+    return getattr(import_module(f"group3d.{_MODULES[name]}"), name)

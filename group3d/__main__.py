@@ -1,0 +1,3 @@
+from group3d.cli import main
+
+main()

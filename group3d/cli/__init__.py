@@ -1,0 +1,85 @@
+"""The `group3d` command. Heavy imports are inside the commands, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from group3d.errors import Group3DError, InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _about() -> None:
+    """Open-vocabulary 3D object mapping from posed RGB-D images."""
+
+
+@app.command()
+def detect(
+    source: Annotated[str, typer.Argument(help="A scene folder, or 'sample' for the embedded one.")],
+    out: Annotated[Path, typer.Option(help="Where objects.json and map.png go.")] = Path("out"),
+    masks: Annotated[Path | None, typer.Option(help="Use these 2D detections (COCO) and load no model.")] = None,
+    groups: Annotated[Path | None, typer.Option(help="Use these compatibility groups (JSON).")] = None,
+    method: Annotated[str | None, typer.Option(help="default or paper.")] = None,
+    gate: Annotated[str | None, typer.Option(help="Which names may merge: groups, label or none.")] = None,
+    profile: Annotated[str | None, typer.Option(help="Which models: light or full.")] = None,
+    device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A YAML file of settings.")] = None,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
+) -> None:
+    """Find the objects in a recording."""
+    from group3d.cli.settings import gather_config
+
+    chosen = gather_config(config, settings or [], method=method, gate=gate, profile=profile, device=device)
+    from group3d.cli.detect import run
+
+    run(source, out, masks, groups, chosen)
+
+
+@app.command("eval")
+def evaluate(
+    files: Annotated[list[Path], typer.Argument(help="TRUTH.json OBJECTS.json, once for each scene.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+) -> None:
+    """Score objects against the truth: average precision of aligned and oriented boxes at IoU 0.25 and 0.50."""
+    import json
+
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from group3d import evaluation
+
+    if len(files) % 2:
+        raise InputError("the files do not pair up; give TRUTH.json OBJECTS.json for each scene")
+    boxes = list(map(evaluation.read_boxes, files))
+    by_class = evaluation.evaluate(list(zip(boxes[::2], boxes[1::2], strict=True)))
+    means = evaluation.mean_ap(by_class)
+    if as_json:
+        print(json.dumps({"mean": means, "classes": by_class}, indent=1))
+        return
+    table = Table("class", *(Column(metric, justify="right") for metric in means), box=None)
+    for label in by_class["mAP25"]:
+        table.add_row(Text(label), *(f"{column[label]:.1f}" for column in by_class.values()))
+    table.add_row("mean", *(f"{value:.1f}" for value in means.values()), style="bold")
+    Console().print(table)
+
+
+class _Stderr(logging.Handler):
+    """Looks up sys.stderr for each line, so that a progress bar can keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"warning: {record.getMessage()}", file=sys.stderr)
+
+
+def main() -> None:
+    logging.getLogger("group3d").addHandler(_Stderr())
+    try:
+        app()
+    except Group3DError as error:
+        sys.exit(f"error: {error}")

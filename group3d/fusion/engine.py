@@ -1,0 +1,116 @@
+"""One update: from the memories to objects, recomputing only what new evidence touches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from group3d.config import Config
+from group3d.fusion.evidence import label_evidence
+from group3d.fusion.identity import Identities
+from group3d.fusion.lifting import LiftedFragments
+from group3d.fusion.linkage import linkage_clusters
+from group3d.fusion.objects import Cluster, describe
+from group3d.fusion.overlap import Component, OverlapGraph
+from group3d.fusion.paper_merge import paper_clusters
+from group3d.fusion.roster import Roster
+from group3d.fusion.shapes import paper_shapes, voted_shapes
+from group3d.fusion.surroundings import Surroundings, observe, place_probes
+from group3d.fusion.survey import Survey
+from group3d.fusion.visibility import views_of
+from group3d.memory.fragments import Fragments
+from group3d.memory.keyframes import Keyframes
+from group3d.memory.vocabulary import Vocabulary
+from group3d.types import Array, SceneObject
+
+_BATCH_CLUSTERS = 256  # bounds the working memory of a large update
+
+
+class Fusion:
+    def __init__(
+        self, config: Config, vocabulary: Vocabulary, keyframes: Keyframes, fragments: Fragments, identities: Identities
+    ) -> None:
+        self._config, self._vocabulary, self._keyframes, self._fragments = config, vocabulary, keyframes, fragments
+        self._paper = config.method == "paper"
+        self._survey = Survey(keyframes)
+        self._lifted = LiftedFragments(fragments, keyframes, config.voxel_size_m)
+        self._graph = OverlapGraph(self._lifted, keyframes.depth_mm.tensor.device)
+        self._roster = Roster(identities, drop_repeats=not self._paper and "duplicates" not in config.ablate)
+        self._clusters: dict[Component, list[Cluster]] = {}
+        self._gates = np.zeros(0, int)
+
+    def update(self) -> tuple[SceneObject, ...]:
+        new_views = self._survey.catch_up()
+        changed = self._observe(new_views)
+        renamed, self._fragments.renamed = np.array(self._fragments.renamed, int), []
+        dirty = np.concatenate([self._regated(renamed), self._lifted.catch_up()])
+        if len(dirty):
+            ended, clusters = self._merge(dirty, set(renamed.tolist()))
+            self._roster.remove(ended)
+            changed = list(dict.fromkeys([c for c in changed if c not in ended] + clusters))
+        for cluster in changed:
+            draft = describe(cluster, self._vocabulary.names, self._keyframes.origin_m, self._survey, self._config)
+            self._roster.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
+        return self._roster.publish()
+
+    def _observe(self, new_views: Array) -> list[Cluster]:
+        """Show the new keyframes to the known clusters that they face, and return those."""
+        slots, _ = views_of(self._keyframes, new_views, self._roster.spheres_m.array, self._config.max_depth_m)
+        faced = [self._roster.clusters[slot] for slot in np.unique(slots).tolist()]
+        self._look([c.surroundings for c in faced if c.surroundings], new_views)
+        return faced
+
+    def _look(self, places: list[Surroundings], views: Array) -> None:
+        for start in range(0, len(places), _BATCH_CLUSTERS):
+            observe(places[start : start + _BATCH_CLUSTERS], views, self._keyframes, self._config.max_depth_m)
+
+    def _regated(self, renamed: Array) -> Array:
+        """The fragments of every component that holds a renamed fragment, or a name whose group has changed."""
+        before, self._gates = self._gates, np.array(self._vocabulary.gate_classes(self._config.gate), int)
+        fragments = renamed[renamed < len(self._lifted)]
+        if len(moved := np.flatnonzero(before != self._gates[: len(before)])):
+            fragments = np.union1d(
+                fragments, np.flatnonzero(np.isin(self._fragments.label[: len(self._lifted)], moved))
+            )
+        components = {self._graph.component_of[fragment] for fragment in fragments.tolist()}
+        return np.unique(np.concatenate([fragments, *(component.fragments for component in components)]))
+
+    def _merge(self, dirty: Array, renamed: set[int]) -> tuple[set[Cluster], list[Cluster]]:
+        """Cluster the components that the dirty fragments reach. Returns the ended and the present clusters."""
+        ended, components = self._graph.link(dirty, self._gates[self._fragments.label])
+        before = {c.fragments.tobytes(): c for component in ended for c in self._clusters.pop(component)}
+        parts = self._partition(components)
+        known = {key: c for key, c in before.items() if not renamed or renamed.isdisjoint(c.fragments.tolist())}
+        fresh = [part for group in parts for part in group if part.tobytes() not in known]
+        for start in range(0, len(fresh), _BATCH_CLUSTERS):
+            known |= {c.fragments.tobytes(): c for c in self._measure(fresh[start : start + _BATCH_CLUSTERS])}
+        for component, group in zip(components, parts, strict=True):
+            self._clusters[component] = [known[part.tobytes()] for part in group]
+        after = [cluster for component in components for cluster in self._clusters[component]]
+        ids = Identities.inherit([(c.id, c.fragments) for c in before.values() if c.id], [c.fragments for c in after])
+        for cluster, inherited in zip(after, ids, strict=True):
+            cluster.id = inherited
+        return set(before.values()) - set(after), after
+
+    def _partition(self, components: list[Component]) -> list[list[Array]]:
+        if self._paper or "linkage" in self._config.ablate:
+            return paper_clusters(components, self._lifted)
+        counts, keyframe, veto = self._lifted.voxel_counts, self._fragments.keyframe, "veto" not in self._config.ablate
+        return [linkage_clusters(component, counts, keyframe, veto) for component in components]
+
+    def _measure(self, parts: list[Array]) -> list[Cluster]:
+        fragments, keyframes = self._fragments, self._keyframes
+        keyframe, label, score = fragments.keyframe, fragments.label, fragments.score.array
+        places: Sequence[Surroundings | None]
+        if self._paper:
+            shapes, places = paper_shapes(parts, self._lifted), [None] * len(parts)
+        else:
+            shapes = voted_shapes(parts, self._lifted, fragments, keyframes, self._survey, self._config.ablate)
+            cameras_m = keyframes.map_T_camera.array[:, :3, 3]
+            places = placed = place_probes(shapes, np.array([cameras_m[keyframe[part]].mean(0) for part in parts]))
+            self._look(placed, np.arange(len(keyframes)))
+        return [
+            Cluster(p, frozenset(keyframe[p].tolist()), label_evidence(label[p], score[p], keyframe[p]), shape, place)
+            for p, shape, place in zip(parts, shapes, places, strict=True)
+        ]

@@ -1,0 +1,99 @@
+"""A cluster's label, score and final box."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from group3d.config import Config
+from group3d.fusion.evidence import Evidence
+from group3d.fusion.shapes import Shape
+from group3d.fusion.surroundings import Surroundings
+from group3d.fusion.survey import Survey
+from group3d.types import Array, SceneObject, Vector3
+
+PAPER_MIN_VIEWS = 4
+MIN_SIZE_M = 0.04
+SIGHTING_POWER = 0.5
+
+
+@dataclass(eq=False)
+class Cluster:
+    """Fragments that are one object, and all that was derived from them."""
+
+    fragments: Array
+    views: frozenset[int]
+    evidence: dict[int, Evidence]
+    shape: Shape
+    surroundings: Surroundings | None
+    """None under the paper's method."""
+    id: int | None = None
+
+
+def _scores(cluster: Cluster, chances: int | None) -> dict[int, float]:
+    """Each label's evidence, discounted by the views that could have given that label and did not. Best first."""
+    scores = {
+        label: evidence.strength * ((evidence.views / chances) ** SIGHTING_POWER if chances else 1)
+        for label, evidence in cluster.evidence.items()
+    }
+    return dict(sorted(scores.items(), key=lambda item: -item[1]))
+
+
+def _stands_on(floor_m: float, box_m: Array) -> bool:
+    """Legs and plinths are often hidden or too thin to be masked, so a gap may grow with the object's height."""
+    gap_m, height_m = box_m[0, 2] - floor_m, box_m[1, 2] - box_m[0, 2]
+    return bool(-min(0.15, height_m) < gap_m < min(0.6, 0.1 + 0.5 * height_m))
+
+
+def _completed(cluster: Cluster, place: Surroundings, survey: Survey, config: Config) -> tuple[Array, Array]:
+    """The box and the aligned extent, carried down to the floor and back to the wall."""
+    shape = cluster.shape
+    box_m, extent_m = shape.box_m.copy(), shape.extent_m.copy()
+    floor_m = survey.floor_m(np.fromiter(place.onlookers | cluster.views, int)) - shape.anchor_m[2]
+    if "floor" not in config.ablate and _stands_on(floor_m, box_m):
+        box_m[0, 2] = extent_m[0, 2] = floor_m
+    if "hidden" not in config.ablate and (hidden_m := place.hidden_depth_m(shape)):
+        box_m[place.back_side, place.back_axis] += hidden_m if place.back_side else -hidden_m
+        corners = np.array([_turn(x, y, shape.yaw) for x in box_m[:, 0] for y in box_m[:, 1]])
+        extent_m[:, :2] = corners.min(0), corners.max(0)
+    return box_m, extent_m
+
+
+def _turn(x: float, y: float, yaw: float) -> tuple[float, float]:
+    return math.cos(yaw) * x - math.sin(yaw) * y, math.sin(yaw) * x + math.cos(yaw) * y
+
+
+def _vector(values: Array) -> Vector3:
+    x, y, z = values.round(4).tolist()
+    return x, y, z
+
+
+def describe(
+    cluster: Cluster, names: Sequence[str], origin_m: Array, survey: Survey, config: Config
+) -> SceneObject | None:
+    """The cluster as an object with no id yet, or None if it was seen too seldom."""
+    shape, place = cluster.shape, cluster.surroundings
+    chances = len(place.chances | cluster.views) if place else None
+    if len(cluster.views) < (min(config.min_views, chances) if chances else max(config.min_views, PAPER_MIN_VIEWS)):
+        return None
+    box_m, extent_m = _completed(cluster, place, survey, config) if place else (shape.box_m, shape.extent_m)
+    scores = _scores(cluster, None if "sightings" in config.ablate else chances)
+    labels = {names[label]: round(score, 4) for label, score in scores.items()}
+    label, anchor_m = next(iter(labels)), origin_m + shape.anchor_m
+    x, y, z = (box_m[0] + box_m[1]) / 2
+    padding_m = np.maximum(0, MIN_SIZE_M - (extent_m[1] - extent_m[0])) / 2
+    return SceneObject(
+        id=0,
+        label=label,
+        score=labels[label],
+        labels=labels,
+        center=_vector(anchor_m + (*_turn(x, y, shape.yaw), z)),
+        size=_vector(np.maximum(MIN_SIZE_M, box_m[1] - box_m[0])),
+        yaw=round(shape.yaw, 4),
+        min=_vector(anchor_m + extent_m[0] - padding_m),
+        max=_vector(anchor_m + extent_m[1] + padding_m),
+        views=len(cluster.views),
+    )

@@ -1,0 +1,92 @@
+"""The box around what was seen of a cluster. It depends on the cluster's fragments alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from group3d.fusion.lifting import LiftedFragments
+from group3d.fusion.survey import Survey
+from group3d.fusion.votes import agreed
+from group3d.geometry.boxes import best_yaw, mainland, trimmed_extents, turned
+from group3d.geometry.voxels import TICKS_PER_VOXEL, merge_by_voxel, on_device, resample
+from group3d.memory.fragments import Fragments
+from group3d.memory.keyframes import Keyframes
+from group3d.types import Array
+
+CANDIDATES = 512  # voxels put to the vote, which bounds the cost of a large object
+POINTS = 256
+TRIM = 1
+OUTLIER_NEIGHBOURS = 20
+OUTLIER_DEVIATIONS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """All but `anchor_m` is relative to it. Boxes are a low and a high corner."""
+
+    anchor_m: Array
+    yaw: float
+    box_m: Array
+    """In the frame turned by `yaw`."""
+    extent_m: Array
+    points_m: Array
+    """3 x N, spread over the surface."""
+
+
+def _only(points_m: Tensor, keep: Tensor) -> Tensor:
+    """POINTS of the kept points of each set, or of all where none is kept."""
+    weights = (keep | ~keep.any(1, keepdim=True)).long()
+    kept = resample(weights.flatten(), torch.full_like(weights[:, 0], keep.shape[1]), POINTS) % keep.shape[1]
+    return points_m.gather(2, kept[:, None].expand(-1, 3, -1))
+
+
+def _candidates(clusters: list[Array], lifted: LiftedFragments, power: float) -> tuple[Array, Tensor]:
+    """Each cluster's anchor, and CANDIDATES of its voxels, drawn by their fragment count to this power."""
+    anchors = lifted.bounds.array[[cluster[0] for cluster in clusters], 0] * TICKS_PER_VOXEL
+    ticks, owner = lifted.ticks(np.concatenate(clusters))
+    owner = on_device(np.repeat(np.arange(len(clusters)), [len(c) for c in clusters]), owner).index_select(0, owner)
+    ticks, owner, counts = merge_by_voxel(ticks - on_device(anchors, owner).index_select(0, owner).T, owner)
+    chosen = resample((16 * counts**power).long(), torch.bincount(owner, minlength=len(clusters)), CANDIDATES)
+    return anchors * lifted.tick_m, (ticks[:, chosen].transpose(0, 1).contiguous() + 0.5) * lifted.tick_m
+
+
+def _shapes(anchors_m: Array, points_m: Tensor, yaw: Tensor, trim: int) -> list[Shape]:
+    boxes_m = trimmed_extents(torch.cat([turned(points_m, -yaw), points_m]), trim).double().cpu().numpy()
+    parts = anchors_m, yaw.tolist(), *np.split(boxes_m, 2), points_m.cpu().numpy()
+    # Copies, so that one shape does not keep a whole update's arrays alive.
+    return [Shape(a.copy(), y, b.copy(), e.copy(), p.copy()) for a, y, b, e, p in zip(*parts, strict=True)]
+
+
+def paper_shapes(clusters: list[Array], lifted: LiftedFragments) -> list[Shape]:
+    """The minimum and maximum of the points, after statistical outlier removal."""
+    anchors_m, points_m = _candidates(clusters, lifted, 1.0)
+    keep = []
+    for points in points_m.mT.split(16):
+        distances = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
+        spacing = distances.topk(OUTLIER_NEIGHBOURS + 1, largest=False).values.double().mean(2)
+        keep.append(spacing <= spacing.mean(1, keepdim=True) + OUTLIER_DEVIATIONS * spacing.std(1, keepdim=True))
+    return _shapes(anchors_m, _only(points_m, torch.cat(keep)), points_m.new_zeros(len(clusters)), 0)
+
+
+def voted_shapes(
+    clusters: list[Array],
+    lifted: LiftedFragments,
+    fragments: Fragments,
+    keyframes: Keyframes,
+    survey: Survey,
+    ablate: Collection[str],
+) -> list[Shape]:
+    """The oriented box of the voxels that the views agree on."""
+    anchors_m, points_m = _candidates(clusters, lifted, 0.5)
+    if "votes" not in ablate:
+        points_m = _only(points_m, agreed(clusters, anchors_m, points_m, fragments, keyframes))
+    if "islands" not in ablate:
+        points_m = _only(points_m, mainland(points_m))
+    walls = np.array([survey.wall_direction(fragments.keyframe[cluster]) for cluster in clusters])
+    yaw = best_yaw(points_m, on_device(walls, points_m)) * ("yaw" not in ablate)
+    return _shapes(anchors_m, points_m, yaw, TRIM)

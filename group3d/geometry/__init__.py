@@ -1,0 +1,1 @@
+"""Cameras, rigid transforms, voxels and boxes."""

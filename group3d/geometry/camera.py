@@ -1,0 +1,67 @@
+"""The pinhole camera. Pixel centres have integer coordinates."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from group3d.errors import ViewError
+from group3d.geometry.transforms import check_rigid
+from group3d.types import Array, View
+
+MAX_PIXELS = 50_000_000
+
+
+def check_intrinsics(intrinsics: Array, shape: tuple[int, ...]) -> None:
+    """Raise ViewError unless `intrinsics` can be the camera matrix of an image of this shape."""
+    if np.shape(intrinsics) != (3, 3):
+        raise ViewError(f"the intrinsics have shape {np.shape(intrinsics)}; give the 3 x 3 camera matrix")
+    (fx, _, cx), (_, fy, cy), _ = intrinsics
+    if not (1 < fx < np.inf and 1 < fy < np.inf and 0 < cx < shape[1] and 0 < cy < shape[0]):
+        raise ViewError(
+            f"the intrinsics (fx {fx:g}, fy {fy:g}, cx {cx:g}, cy {cy:g}) do not fit a {shape[1]} x {shape[0]} "
+            "image; give the calibration for this resolution"
+        )
+
+
+def checked_depth(view: View) -> Array:
+    """The view's depth, or ViewError if anything in the view cannot be mapped."""
+    rgb, depth_m = view.rgb, view.depth_m
+    if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8:
+        raise ViewError(f"the image is {rgb.dtype} of shape {rgb.shape}; give uint8 of shape (height, width, 3)")
+    if depth_m is None:
+        raise ViewError("there is no depth image; give depth that is aligned to the colour image")
+    if depth_m.ndim != 2 or depth_m.dtype.kind != "f" or min(depth_m.shape) < 2:
+        raise ViewError(f"the depth is {depth_m.dtype} of shape {depth_m.shape}; give a 2D array of float metres")
+    check_intrinsics(view.intrinsics, rgb.shape)
+    check_rigid(view.world_T_camera)
+    return depth_m
+
+
+def no_depth_error(max_depth_m: float) -> ViewError:
+    return ViewError(f"no depth lies between 0 and {max_depth_m:g} m; check the depth's unit and max_depth_m")
+
+
+def resized_intrinsics(intrinsics: Array, old_shape: tuple[int, ...], new_shape: tuple[int, ...]) -> Array:
+    """The camera matrix of the same field of view at another resolution."""
+    x, y = new_shape[1] / old_shape[1], new_shape[0] / old_shape[0]
+    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]) @ np.asarray(intrinsics, float)
+
+
+def nearest_pixels(old_length: int, new_length: int) -> Array:
+    """For each pixel of a resized row or column, the old pixel under its centre."""
+    return (2 * np.arange(new_length) + 1) * old_length // (2 * new_length)
+
+
+def sample_points(view: View, columns: int, max_depth_m: float) -> Array:
+    """World points on a coarse grid over the image, rows x columns x 3. NaN where there is no depth."""
+    depth_m = checked_depth(view)
+    rows = max(1, round(columns * view.rgb.shape[0] / view.rgb.shape[1]))
+    v, u = np.meshgrid(nearest_pixels(len(depth_m), rows), nearest_pixels(depth_m.shape[1], columns), indexing="ij")
+    z = np.where((depth_m[v, u] > 0) & (depth_m[v, u] <= max_depth_m), depth_m[v, u], np.nan)
+    if np.isnan(z).all():
+        raise no_depth_error(max_depth_m)
+    camera_T_pixel = np.linalg.inv(resized_intrinsics(view.intrinsics, view.rgb.shape, depth_m.shape))
+    world_T_camera = np.asarray(view.world_T_camera, float)
+    return np.asarray(
+        np.stack([u * z, v * z, z], -1) @ (world_T_camera[:3, :3] @ camera_T_pixel).T + world_T_camera[:3, 3]
+    )

@@ -1,0 +1,63 @@
+"""A result as users get it: `objects.json`, `map.png`, a table, and a colour for each group."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.table import Table
+from rich.text import Text
+
+from group3d.errors import InputError
+from group3d.types import SceneObject
+
+_PALETTE = (
+    "2f6db5 d9662b 2e9152 c83c46 7d55b5 8c5a3c cf4f9a 168f9e 8a8f1f 4453c4 b88410 1f7a6b a33b72 5b7a99 6a9a2d "
+    "a8482a 3d9ad1 9b4fc9 596273"
+).split()
+
+
+def group_color(group: str) -> tuple[float, float, float]:
+    """The same RGB, in [0, 1], in every run."""
+    red, green, blue = bytes.fromhex(_PALETTE[zlib.crc32(group.encode()) % len(_PALETTE)])
+    return red / 255, green / 255, blue / 255
+
+
+def prepare_folder(folder: Path) -> None:
+    """Fail before the work, not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            pass
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}; choose another folder") from None
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """A failed write leaves the earlier file whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another folder") from None
+
+
+def write_objects(path: Path, objects: Sequence[SceneObject], frame: str = "map") -> None:
+    rows = ",\n".join(json.dumps(asdict(item)) for item in objects)
+    write_file(path, f'{{"frame": {json.dumps(frame)}, "objects": [\n{rows}\n]}}\n'.encode())
+
+
+def object_table(objects: Sequence[SceneObject]) -> Table:
+    table = Table(box=None, header_style="bold")
+    for column in ("id", "label", "score", "views", "centre (m)", "size (m)"):
+        table.add_column(column, justify="left" if column == "label" else "right")
+    for item in objects:
+        center, size = " ".join(f"{v:6.2f}" for v in item.center), " x ".join(f"{v:.2f}" for v in item.size)
+        table.add_row(str(item.id), Text(item.label), f"{item.score:.2f}", str(item.views), center, size)
+    return table

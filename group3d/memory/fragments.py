@@ -1,0 +1,113 @@
+"""The fragment memory: each mask with its label, score and cleaned depth samples, in its camera's frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+
+from group3d.config import Config
+from group3d.geometry.camera import nearest_pixels
+from group3d.memory.growing import Growing
+from group3d.memory.keyframes import Keyframes
+from group3d.types import Array, Mask
+
+MIN_SAMPLES = 8
+SMALL_SAMPLES = 300  # a small mask is never thinned below this
+SAMPLES_PER_VOXEL = 1.4  # along each image axis
+
+
+def _on_depth_grid(mask: Mask, rows: Array, columns: Array) -> tuple[Array, tuple[slice, slice]]:
+    """The mask's crop at the depth image's resolution, and where it lies."""
+    top, bottom = rows.searchsorted((mask.top, mask.top + mask.crop.shape[0])).tolist()
+    left, right = columns.searchsorted((mask.left, mask.left + mask.crop.shape[1])).tolist()
+    crop = mask.crop.take(rows[top:bottom] - mask.top, 0).take(columns[left:right] - mask.left, 1)
+    return crop.view(np.uint8), (slice(top, bottom), slice(left, right))
+
+
+class Fragments:
+    """Columns with one row for each fragment, and the pools on the device that they point into."""
+
+    def __init__(self, config: Config, keyframes: Keyframes, device: torch.device) -> None:
+        self._config, self._keyframes = config, keyframes
+        self._table = Growing(torch.int64, 6)
+        self.score = Growing(torch.float64)
+        self.samples = Growing(torch.int16, 3, device=device)
+        """Column, row and depth in millimetres."""
+        self.mask_bits = Growing(torch.uint8, device=device)
+        """Images on the keyframe's depth grid, each bit of which is one fragment's mask."""
+        self.renamed: list[int] = []
+        """Fragments whose label changed since fusion last looked."""
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @property
+    def keyframe(self) -> Array:
+        return self._table.array[:, 0]
+
+    @property
+    def label(self) -> Array:
+        return self._table.array[:, 1]
+
+    @property
+    def sample_range(self) -> Array:
+        """Start and count in `samples`."""
+        return self._table.array[:, 2:4]
+
+    @property
+    def mask_address(self) -> Array:
+        """Offset in `mask_bits`, and bit."""
+        return self._table.array[:, 4:6]
+
+    def add(self, keyframe: int, masks: Sequence[Mask], labels: Sequence[int]) -> None:
+        """Store the masks of one keyframe. Those with too little depth leave no fragment."""
+        depth_mm = self._keyframes.depth_image(keyframe)
+        voxel_px_mm = 1000 * self._config.voxel_size_m * self._keyframes.intrinsics.array[keyframe, 0, 0]
+        grids = {shape: list(map(nearest_pixels, shape, depth_mm.shape)) for shape in {mask.shape for mask in masks}}
+        planes = np.zeros((-(-len(masks) // 8), *depth_mm.shape), np.uint8)
+        table: list[tuple[int, ...]] = []
+        scores, clouds, start = [], [], len(self.samples)
+        for mask, label in zip(masks, labels, strict=True):
+            crop, window = _on_depth_grid(mask, *grids[mask.shape])
+            samples = self._sample(crop, depth_mm[window], voxel_px_mm)
+            if samples is None:
+                continue
+            plane, bit = divmod(len(table), 8)
+            planes[plane][window] |= crop * np.uint8(1 << bit)
+            clouds.append(samples + np.array([[window[1].start], [window[0].start], [0]], np.int16))
+            scores.append(mask.score)
+            table.append((keyframe, label, start, samples.shape[1], len(self.mask_bits) + plane * depth_mm.size, bit))
+            start += samples.shape[1]
+        if table:
+            self.samples.extend(np.concatenate(clouds, 1).T)
+            self.mask_bits.extend(planes[: plane + 1].ravel())
+            self.score.extend(np.array(scores))
+            self._table.extend(np.array(table))
+
+    def rename(self, keyframe: int, old: tuple[int, float], new: tuple[int, float]) -> None:
+        """Give the keyframe's fragment with this (label, score) another. Its mask may have left no fragment."""
+        matches = (self.keyframe == keyframe) & (self.label == old[0]) & (self.score.array == old[1])
+        for fragment in np.flatnonzero(matches)[:1].tolist():
+            self.label[fragment], self.score.array[fragment] = new
+            self.renamed.append(fragment)
+
+    def _sample(self, crop: Array, depth_mm: Array, voxel_px_mm: float) -> Array | None:
+        """The mask's pixels that are off depth edges, as densely as the voxels need: 3 x N."""
+        if self._config.method == "paper" and crop.size:
+            crop = cv2.erode(crop, np.ones((3, 3), np.uint8), borderValue=0)
+        inside = crop.view(bool) & (depth_mm > 0)
+        depths = depth_mm[inside]
+        if len(depths) < MIN_SAMPLES:
+            return None
+        step = max(
+            1, min(int(voxel_px_mm / SAMPLES_PER_VOXEL / depths.mean()), int((len(depths) / SMALL_SAMPLES) ** 0.5))
+        )
+        rows, columns = np.nonzero(inside[::step, ::step])
+        samples = np.array([columns * step, rows * step, depth_mm[::step, ::step][rows, columns]], np.int16)
+        if self._config.method == "paper" and len(rows):
+            low, high = np.percentile(samples[2], (5, 95))
+            samples = samples[:, (samples[2] >= low) & (samples[2] <= high)]
+        return samples if samples.shape[1] >= MIN_SAMPLES else None

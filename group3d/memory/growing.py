@@ -1,0 +1,39 @@
+"""Append-only arrays whose appends cost the same however long they are."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from group3d.types import Array
+
+
+class Growing:
+    """A tensor that grows along its first dimension."""
+
+    def __init__(self, dtype: torch.dtype, *row_shape: int, device: torch.device | str = "cpu") -> None:
+        self._storage = torch.empty((0, *row_shape), dtype=dtype, device=device)
+        self._length = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def extend(self, rows: Tensor | Array) -> int:
+        """Append `rows` and return the index of the first."""
+        start, end = self._length, self._length + len(rows)
+        if end > len(self._storage):
+            storage = self._storage.new_empty((2 * end, *self._storage.shape[1:]))
+            storage[:start] = self._storage[:start]
+            self._storage = storage
+        self._storage[start:end] = torch.as_tensor(rows)
+        self._length = end
+        return start
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._storage[: self._length]
+
+    @property
+    def array(self) -> Array:
+        """The same memory for NumPy. Only for those on the host."""
+        return self._storage.numpy()[: self._length]

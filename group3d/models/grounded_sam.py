@@ -1,0 +1,102 @@
+"""Grounded SAM 2: a text-prompted box finder, and SAM 2 for the mask in each box."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.ops import box_iou, nms
+from transformers import Sam2Config, Sam2Model
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from group3d.models.loading import Runtime, pretrained
+from group3d.types import Array, Mask
+
+SAM_PIXELS = 512  # half of its training size, a quarter of the work, and finer than our voxels
+SAME_BOX_IOU = 0.6
+MAX_BOXES = 40
+
+
+class Boxes(Protocol):
+    def find(self, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Boxes (N x 4, corners as shares of the image) and their scores (N x names)."""
+
+
+class BoxFinder(Protocol):
+    min_score: float
+    revisits_per_view: int
+
+    def open(self, rgb: Array) -> Boxes: ...
+
+
+def to_pixels(logits: Tensor, shape: tuple[int, ...]) -> Array:
+    """Mask logits (N x h x w) as masks of the image's size."""
+    return (functional.interpolate(logits[None].float(), shape[:2], mode="bilinear")[0] > 0).cpu().numpy()
+
+
+class Sam2:
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        config = pretrained(Sam2Config, name)
+        config.prompt_encoder_config.image_size = SAM_PIXELS
+        config.vision_config.backbone_feature_sizes = [[SAM_PIXELS // stride] * 2 for stride in (4, 8, 16)]
+        self._runtime, self._model = runtime, runtime.model(Sam2Model, name, config=config)
+        self._latest: tuple[Array, list[Tensor]] | None = None
+
+    def _encode(self, rgb: Array) -> list[Tensor]:
+        """The latest image's encoding is kept, as the proposer's names for it come right after the first masks."""
+        if self._latest is None or self._latest[0] is not rgb:
+            pixels = self._runtime.pixels(rgb, (SAM_PIXELS, SAM_PIXELS), IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+            self._latest = rgb, self._model.get_image_embeddings(pixels)
+        return self._latest[1]
+
+    @torch.inference_mode()
+    def masks(self, rgb: Array, boxes: Tensor) -> Array:
+        prompts = (boxes[None] * SAM_PIXELS).to(self._runtime.device)
+        output = self._model(image_embeddings=self._encode(rgb), input_boxes=prompts, multimask_output=False)
+        logits = output.pred_masks[0, :, 0]
+        # Speckle far outside the box would be lifted onto other objects.
+        place = (torch.arange(logits.shape[-1], device=logits.device) + 0.5) * (SAM_PIXELS / logits.shape[-1])
+        low, high = prompts[0, :, :2, None] - 8, prompts[0, :, 2:, None] + 8
+        columns, rows = ((place > low) & (place < high)).unbind(1)
+        return to_pixels(logits.masked_fill(~(rows[:, :, None] & columns[:, None]), -8), rgb.shape)
+
+
+class GroundedSam:
+    def __init__(self, finder: BoxFinder, sam: Sam2, min_score: float) -> None:
+        self.finder, self.sam, self.min_score = finder, sam, min_score or finder.min_score
+        self.revisits_per_view = finder.revisits_per_view
+
+    def open(self, rgb: Array) -> GroundedFrame:
+        return GroundedFrame(self, rgb)
+
+
+class GroundedFrame:
+    """Each box goes to the name that fits it best so far."""
+
+    def __init__(self, segmenter: GroundedSam, rgb: Array) -> None:
+        self._segmenter, self._rgb, self._candidates = segmenter, rgb, segmenter.finder.open(rgb)
+        self._boxes, self._masks = torch.zeros((0, 4)), list[Mask]()
+
+    @torch.inference_mode()
+    def segment(self, names: Sequence[str]) -> list[Mask]:
+        boxes, scores = self._candidates.find(names)
+        table = torch.cat([boxes, *(part[:, None].float() for part in scores.max(1))], 1).cpu()
+        table = table[table[:, 4] >= self._segmenter.min_score]
+        table = table[nms(table[:, :4], table[:, 4], SAME_BOX_IOU)[:MAX_BOXES]]
+        found, fresh = [], []
+        for row, overlaps in zip(table, box_iou(table[:, :4], self._boxes), strict=True):
+            if not (overlaps > SAME_BOX_IOU).any():
+                fresh.append(row)
+            elif row[4] > (earlier := self._masks[index := int(overlaps.argmax())]).score:
+                self._masks[index] = Mask(names[int(row[5])], float(row[4]), earlier.pixels, earlier)
+                found.append(self._masks[index])
+        if fresh:
+            table = torch.stack(fresh)
+            pixels = self._segmenter.sam.masks(self._rgb, table[:, :4])
+            masks = [Mask(names[int(row[5])], row[4], mask) for row, mask in zip(table.tolist(), pixels, strict=True)]
+            self._boxes, self._masks = torch.cat([self._boxes, table[:, :4]]), self._masks + masks
+            found += masks
+        return found

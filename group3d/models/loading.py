@@ -1,0 +1,69 @@
+"""Loading pretrained models by hub name or folder, and preparing images for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub.errors import GatedRepoError
+from torch import Tensor
+from torch.nn import functional
+
+from group3d.config import Config
+from group3d.device import resolve_device
+from group3d.errors import ModelError, first_line
+from group3d.types import Array
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, config: Config) -> Runtime:
+        device = resolve_device(config.device)
+        if device.type == "cuda":
+            native = torch.cuda.get_device_capability(device)[0] >= 8
+        else:
+            native = torch.cpu._is_avx512_bf16_supported()  # emulated bf16 is slower than fp32
+        reduced = config.precision == "bf16" or (config.precision == "auto" and native)
+        return cls(device, torch.bfloat16 if reduced else torch.float32)
+
+    def model(self, kind: Any, name: str, **options: Any) -> Any:
+        """Safetensors only: no pickle is ever opened."""
+        model = pretrained(kind, name, use_safetensors=True, **{"dtype": self.dtype, **options})
+        try:
+            return model.to(self.device).eval().requires_grad_(False)
+        except torch.OutOfMemoryError:
+            raise ModelError(f"{name} does not fit on {self.device}; use profile light or device cpu") from None
+
+    def pixels(self, rgb: Array, shape: tuple[int, int], mean: Sequence[float], std: Sequence[float]) -> Tensor:
+        """The image resized and normalised on the device: 1 x 3 x height x width."""
+        image = torch.from_numpy(rgb.copy()).to(self.device).permute(2, 0, 1)[None].float()
+        shrinks = rgb.shape[0] > shape[0] or rgb.shape[1] > shape[1]
+        image = functional.interpolate(image, shape, mode="bilinear", antialias=shrinks)
+        shift, scale = 255 * image.new_tensor([mean, std])[..., None, None]
+        return ((image - shift) / scale).to(self.dtype).contiguous()
+
+
+def pretrained(kind: Any, name: str, **options: Any) -> Any:
+    """`kind.from_pretrained`, with errors that say what to do. The hub is asked only for what is not on disk."""
+    if name.startswith(("/", ".", "~")):
+        name = str(Path(name).expanduser())
+        if not Path(name).is_dir():
+            raise ModelError(f"there is no model folder {name}; check the path, or give a hub name")
+    try:
+        try:
+            return kind.from_pretrained(name, local_files_only=True, trust_remote_code=False, **options)
+        except (OSError, ValueError):
+            return kind.from_pretrained(name, trust_remote_code=False, **options)
+    except Exception as error:
+        if isinstance(error.__cause__, GatedRepoError):
+            fix = f"accept its licence at https://huggingface.co/{name}, then run `hf auth login`"
+            raise ModelError(f"{name} is gated; {fix}") from error
+        fix = "check the name and the network, or give a folder that holds the model"
+        raise ModelError(f"cannot load {name}: {first_line(error)}; {fix}") from error

@@ -1,0 +1,42 @@
+"""The seams at which a model can be swapped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from group3d.types import Array, Mask
+
+
+class Proposer(Protocol):
+    def propose(self, rgb: Array, close_up: bool) -> list[str]:
+        """Normalised names of things in the image, or of the one thing that a close-up shows."""
+
+
+class Frame(Protocol):
+    """One image, as a segmenter holds it."""
+
+    def segment(self, names: Sequence[str]) -> list[Mask]:
+        """The masks for these names. A later call brings further names; a mask that fits one of them better than
+        its earlier name comes again, and says which it `replaces`."""
+
+
+class Segmenter(Protocol):
+    revisits_per_view: int
+    """How many earlier frames can be asked for a new name in about the time of one new frame."""
+
+    def open(self, rgb: Array) -> Frame: ...
+
+
+class Grouper(Protocol):
+    def group(self, names: Sequence[str]) -> list[list[str]]:
+        """Disjoint groups of names that could denote one physical object."""
+
+
+class Chat(Protocol):
+    """A multimodal LLM."""
+
+    capable: bool
+    """Large enough to follow a schema and to group names."""
+
+    def ask(self, prompt: str, rgb: Array | None, schema: dict[str, Any], max_tokens: int) -> str: ...

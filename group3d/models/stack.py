@@ -1,0 +1,75 @@
+"""The models that a Config asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from group3d.config import Config
+from group3d.errors import ConfigError
+from group3d.models.llm import LlmGrouper, LlmProposer
+from group3d.models.protocols import Chat, Grouper, Proposer, Segmenter
+from group3d.models.table import TableGrouper
+from group3d.types import Array
+
+
+@dataclass(frozen=True)
+class Models:
+    segmenter: Segmenter
+    proposer: Proposer | None = None
+    grouper: Grouper = field(default_factory=TableGrouper)
+    remote: bool = False
+    """The proposer and the grouper wait on a server, so they can run beside the segmenter."""
+
+
+def load_models(config: Config) -> Models:
+    """Downloads what is not on disk yet, with a progress bar."""
+    import transformers
+
+    from group3d.models.grounded_sam import GroundedSam, Sam2
+    from group3d.models.grounding_dino import GroundingDino
+    from group3d.models.loading import Runtime, pretrained
+    from group3d.models.owl import Owl
+    from group3d.models.sam3 import Sam3
+
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    runtime, name = Runtime.of(config), config.choice("segmenter")
+    owl = cache(lambda name: Owl(name, runtime))
+    kind = pretrained(transformers.AutoConfig, name).model_type
+    segmenter: Segmenter
+    if kind in ("sam3", "sam3_video"):
+        segmenter = Sam3(name, runtime, config.min_mask_score)
+    elif kind in ("owlvit", "owlv2", "grounding-dino"):
+        finder = GroundingDino(name, runtime) if kind == "grounding-dino" else owl(name)
+        segmenter = GroundedSam(finder, Sam2(config.mask_model, runtime), config.min_mask_score)
+    else:
+        raise ConfigError(f"the segmenter {name} is a {kind} model; use SAM 3, OWL-ViT, OWLv2 or Grounding DINO")
+
+    def embed(names: Sequence[str]) -> Array:
+        return owl(name if kind == "owlvit" else config.text_model).embed(names).cpu().numpy()
+
+    chat = _chat(config)
+    if config.grouper == "llm" and not chat:
+        raise ConfigError("grouper llm needs a proposer; set one, or use grouper table")
+    by_llm = config.grouper == "llm" or (config.grouper == "auto" and chat and chat.capable)
+    return Models(
+        segmenter,
+        LlmProposer(chat, config.names_per_view) if chat else None,
+        LlmGrouper(chat) if chat and by_llm else TableGrouper(embed),
+        remote=config.choice("proposer") == "server",
+    )
+
+
+def _chat(config: Config) -> Chat | None:
+    name = config.choice("proposer")
+    if name == "none":
+        return None
+    if name == "server":
+        from group3d.models.server_chat import ServerChat
+
+        return ServerChat(config)
+    from group3d.models.loading import Runtime
+    from group3d.models.local_chat import LocalChat
+
+    return LocalChat(name, Runtime.of(config))

@@ -1,0 +1,180 @@
+"""A view goes in; its masks come out, with masks for earlier views and new groups."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from group3d.config import MAX_NAMES, Config
+from group3d.errors import ConfigError, InputError, ModelError, first_line
+from group3d.geometry.camera import sample_points
+from group3d.labels import normalize_label
+from group3d.models.protocols import Frame
+from group3d.models.stack import Models
+from group3d.models.table import STARTER, TABLE
+from group3d.perception.errands import Errands
+from group3d.perception.grouping import Grouping
+from group3d.perception.novelty import Coverage, surface_cells
+from group3d.perception.questions import Question, Questioner
+from group3d.scene_map import SceneMap
+from group3d.types import Array, Mask, SceneObject, View
+
+MIN_NOVELTY = 0.1
+FADING = 0.7
+_GRID_COLUMNS = 40
+# Keyframes between questions, after a fruitful one and at most. A starter list leaves little to ask for.
+_PATIENCE = {"indoor": (12, 32), "none": (1, 4)}
+
+
+@dataclass
+class Findings:
+    """What one step of perception has for the map."""
+
+    view: View | None = None
+    """None if the view showed nothing new."""
+    masks: list[Mask] = field(default_factory=list)
+    late: list[tuple[str, list[Mask]]] = field(default_factory=list)
+    groups: list[list[str]] | None = None
+
+    def apply(self, scene: SceneMap) -> None:
+        try:
+            if self.view:
+                scene.add(self.view, self.masks)
+        finally:
+            for name, masks in self.late:
+                if name in scene:
+                    scene.add_masks(name, masks)
+            if self.groups is not None:
+                scene.set_groups(self.groups)
+
+
+@dataclass
+class _Kept:
+    name: str
+    frame: Frame
+    asked: set[str] = field(default_factory=set)
+
+
+class Perception:
+    def __init__(self, config: Config, models: Models, regroup: bool = True) -> None:
+        self._config, self._models, self._regroup = config, models, regroup
+        self._paper = config.method == "paper"
+        starter = STARTER if config.choice("starter") == "indoor" else []
+        self._covered = {TABLE[name] for name in starter}
+        self.names: dict[str, None] = {}
+        """What the segmenter is asked for, in order."""
+        self.add_labels([*starter, *config.labels, *config.extra_labels])
+        if not self.names and not models.proposer:
+            raise ConfigError("there is nothing to look for; set labels, starter or proposer")
+        self.questions: Counter[str] = Counter()
+        self._errands = Errands(config.server_requests if models.remote else 0)
+        self._grouping = Grouping(models.grouper, self._errands)
+        self._coverage, self._questioner = Coverage(FADING), Questioner(config)
+        self._kept: dict[str, _Kept] = {}
+        self._late: list[tuple[str, list[Mask]]] = []
+        self._eager, self._reluctant = _PATIENCE[config.choice("starter")]
+        self._patience, self._wait = self._eager, 0
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """The roles that are failing while the map goes on, and why."""
+        return dict(self._errands.problems)
+
+    def add_labels(self, labels: Iterable[str]) -> None:
+        """Look for these names too, also in recent views."""
+        self.names = self.names | dict.fromkeys(checked_labels(labels, len(self.names), self._config))
+
+    def process(self, view: View, objects: Sequence[SceneObject]) -> Findings:
+        """`objects` is the map so far. Raises ViewError for a bad view, and ModelError if the segmenter fails on it."""
+        points_m = sample_points(view, _GRID_COLUMNS, self._config.max_depth_m)
+        cells = surface_cells(points_m, view.world_T_camera[:3, 3], 8)
+        if not self._paper and "novelty" not in self._config.ablate and self._coverage.novelty(cells) < MIN_NOVELTY:
+            return self.catch_up()
+        try:
+            kept = _Kept(view.name, self._models.segmenter.open(view.rgb.copy()))
+            masks = self._segment(kept, self.names)
+        except Exception as error:
+            raise ModelError(
+                f"the segmenter failed: {first_line(error)}; if memory ran out, use profile light"
+            ) from error
+        self._coverage.add(cells)
+        self._kept.pop(view.name, None)
+        self._kept[view.name] = kept
+        if len(self._kept) > self._config.revisit_views:
+            del self._kept[next(iter(self._kept))]
+        self._ask(view, points_m, masks, objects, kept)
+        findings = self.catch_up()
+        findings.view, findings.masks = view, masks
+        return findings
+
+    def catch_up(self, finish: bool = False) -> Findings:
+        """Take in the LLM's answers and look for new names in a few earlier views. `finish` waits and does all."""
+        self._errands.collect(finish, "proposer")
+        if not self._paper and "revisit" not in self._config.ablate:
+            self._revisit(None if finish else self._models.segmenter.revisits_per_view)
+        late, self._late = self._late, []
+        return Findings(late=late, groups=self._grouping.news(finish) if self._regroup else None)
+
+    def _segment(self, kept: _Kept, names: Iterable[str]) -> list[Mask]:
+        names = [name for name in names if name not in kept.asked]
+        kept.asked.update(names)
+        masks = kept.frame.segment(names) if names else []
+        self._grouping.add(mask.label for mask in masks)
+        return masks
+
+    def _revisit(self, budget: int | None) -> None:
+        behind = (kept for kept in reversed(self._kept.values()) if not kept.asked.issuperset(self.names))
+        for kept in islice(behind, budget):
+            try:
+                self._late.append((kept.name, self._segment(kept, self.names)))
+                self._errands.problems.pop("search of earlier views", None)
+            except Exception as error:
+                self._errands.report("search of earlier views", error)
+
+    def _ask(self, view: View, points_m: Array, masks: list[Mask], objects: Sequence[SceneObject], kept: _Kept) -> None:
+        self._wait -= 1
+        proposer = self._models.proposer
+        if not proposer or (self._wait > 0 and not self._paper):
+            return
+        if self._errands.pending("proposer") >= self._config.server_requests:
+            if not self._paper and self.names:
+                return
+            self._errands.collect(True, "proposer")
+        question = (
+            Question("view", view.rgb) if self._paper else self._questioner.choose(view, points_m, masks, objects)
+        )
+        if question:
+            self._wait = self._patience
+            self.questions[question.kind] += 1
+            rgb, close_up = question.rgb.copy(), question.kind != "view"
+            self._errands.start(
+                "proposer", lambda: proposer.propose(rgb, close_up), lambda names: self._admit(names, question, kept)
+            )
+
+    def _admit(self, names: list[str], question: Question, kept: _Kept) -> None:
+        """A proposed name joins the vocabulary only if the segmenter finds it where it was proposed."""
+        # A synonym of a starter name would only split that name's evidence.
+        unknown = [n for n in names if TABLE.get(n) not in self._covered and n not in self._config.ignored_labels]
+        masks = self._segment(kept, unknown[: MAX_NAMES - len(self.names)])
+        fruitful = any(mask.label not in self.names and not mask.replaces for mask in masks)
+        self.names = self.names | dict.fromkeys(mask.label for mask in masks)
+        if (contested := question.mask) and names and names[0] in question.contenders:
+            masks.append(Mask(names[0], contested.score, contested.pixels))  # the proposer's vote
+        if self._kept.get(kept.name, kept) is kept:  # else the name now means a newer view
+            self._late.append((kept.name, masks))
+        self._patience = self._eager if fruitful else min(2 * self._patience, self._reluctant)
+        self._wait = min(self._wait, self._patience) if fruitful else self._patience
+
+
+def checked_labels(labels: Iterable[str], known: int, config: Config) -> list[str]:
+    """The normalised names, or InputError if one is unusable or, with `known` others, they are too many."""
+    if isinstance(labels, str):
+        raise InputError(f"the labels are the single string {labels!r}; give a list of names")
+    names = list(map(normalize_label, labels))
+    if bad := [name for name in names if not 0 < len(name) <= 100]:
+        raise InputError(f"the label {bad[0][:40]!r} is empty or over 100 characters; give a short name")
+    if known + len(names) > MAX_NAMES:
+        raise InputError(f"the vocabulary is limited to {MAX_NAMES} names; give fewer")
+    return [name for name in names if name not in config.ignored_labels]

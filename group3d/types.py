@@ -1,0 +1,81 @@
+"""The values that cross the library's boundary. Metres, radians, world z up, optical camera frame."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from group3d.errors import InputError
+from group3d.labels import normalize_label
+
+Array = NDArray[Any]
+Vector3 = tuple[float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One posed image."""
+
+    name: str
+    stamp_ns: int
+    rgb: Array
+    """H x W x 3 uint8, undistorted."""
+    depth_m: Array | None
+    """Float depth along z over the field of view of `rgb`, at any resolution. NaN where missing."""
+    intrinsics: Array
+    """The 3 x 3 camera matrix of `rgb`."""
+    world_T_camera: Array
+    """4 x 4, from the optical frame (z forward, x right, y down) to the world."""
+
+
+class Mask:
+    """One 2D detection. `pixels` covers the whole image, at any resolution; only its bounding box is stored.
+
+    `replaces` is an earlier mask of the same view with the same pixels, to which this one gives a better name.
+    """
+
+    __slots__ = ("crop", "label", "left", "replaces", "score", "shape", "top")
+
+    def __init__(self, label: str, score: float, pixels: Array, replaces: Mask | None = None) -> None:
+        self.replaces = replaces
+        pixels = np.asarray(pixels, dtype=bool)
+        self.label, self.score, self.shape = normalize_label(label), float(score), pixels.shape
+        if pixels.ndim != 2 or not pixels.size:
+            raise InputError(f"the mask of {label!r} has shape {pixels.shape}; expected height x width")
+        if not self.label or not 0 <= self.score <= 1:
+            raise InputError(f"a mask has label {label!r} and score {score}; expected a name and a score in [0, 1]")
+        rows, columns = np.flatnonzero(pixels.any(1)), np.flatnonzero(pixels.any(0))
+        top, bottom, left, right = (rows[0], rows[-1] + 1, columns[0], columns[-1] + 1) if len(rows) else (0, 0, 0, 0)
+        self.top, self.left, self.crop = int(top), int(left), pixels[top:bottom, left:right].copy()
+
+    @property
+    def pixels(self) -> Array:
+        pixels = np.zeros(self.shape, bool)
+        pixels[self.top : self.top + self.crop.shape[0], self.left : self.left + self.crop.shape[1]] = self.crop
+        return pixels
+
+    def __repr__(self) -> str:
+        return f"Mask({self.label!r}, {self.score:.2f}, {int(self.crop.sum())} pixels)"
+
+
+@dataclass(frozen=True)
+class SceneObject:
+    """One object of the map, with the fields of `objects.json`."""
+
+    id: int
+    label: str
+    score: float
+    labels: Mapping[str, float]
+    """The score of every name it was seen under, best first."""
+    center: Vector3
+    size: Vector3
+    yaw: float
+    """`center`, `size` and `yaw` are the upright oriented box."""
+    min: Vector3
+    max: Vector3
+    """`min` and `max` are the object's own axis-aligned extent."""
+    views: int
