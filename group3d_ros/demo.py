@@ -1,0 +1,112 @@
+"""Starts the node, plays a scene to it over DDS and shows what it found. `scripts/demo` runs this."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import rclpy
+import typer
+from rclpy.signals import SignalHandlerOptions
+from rich.console import Console
+from rich.progress import Progress
+
+from group3d.config import Config
+from group3d.errors import Group3DError
+from group3d.io.floor_plan import FloorPlan
+from group3d.io.folder import SceneFolder, read_views
+from group3d.io.results import object_table, prepare_folder, write_file, write_objects
+from group3d_ros.player import Player, scene_object
+
+_CONFIG = Path(__file__).resolve().parents[1] / "config"
+
+
+def keep_dds_private() -> None:
+    """Loopback only, in a domain of its own, so that nothing reaches a robot on the network."""
+    os.environ.pop("ROS_STATIC_PEERS", None)
+    os.environ.pop("ROS_DISCOVERY_SERVER", None)
+    os.environ.update(
+        ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_DOMAIN_ID=str(random.SystemRandom().randint(50, 100))
+    )
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+
+
+@contextlib.contextmanager
+def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """A process that is stopped as by Ctrl-C at the end."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGINT)
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: float, plan: FloorPlan) -> None:
+    def wait(done: Callable[[], object]) -> None:
+        player.spin_until(lambda: done() or node.poll() is not None, math.inf)
+        if node.poll() is not None:
+            raise Group3DError("the node stopped; its last line above says why")
+
+    wait(player.connected)
+    with Progress(transient=True) as progress:
+        for view in progress.track(read_views(source), len(SceneFolder(source).names), description="Playing"):
+            player.play(view, 1 / rate_hz)
+            plan.add(view)
+        task, caught_up = progress.add_task("Mapping"), player.caught_up()
+
+        def mapped() -> bool:
+            total = player.counts["keyframes"] - player.counts["dropped"]
+            progress.update(task, total=total, completed=total - player.counts["backlog"])
+            return caught_up()
+
+        wait(mapped)
+
+
+def demo(
+    source: Annotated[str, typer.Argument(help="A scene folder.")] = "sample",
+    out: Annotated[Path, typer.Option(help="Where objects.json and map.png go.")] = Path("out/demo"),
+    rate: Annotated[float, typer.Option(min=0.01, help="Views a second.")] = 10,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A node parameter.")] = None,
+) -> None:
+    """Play a scene to the real node, with the real models."""
+    title, plan = SceneFolder(source).path.resolve().name, FloorPlan(Config().max_depth_m)
+    prepare_folder(out)
+    keep_dds_private()
+    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+    overrides = [word for setting in settings or [] for word in ("-p", setting.replace("=", ":=", 1))]
+    with contextlib.ExitStack() as stack:
+        stack.callback(rclpy.try_shutdown)
+        node = stack.enter_context(running(sys.executable, "-m", "group3d_ros.node", "--ros-args", *overrides))
+        has_rviz = shutil.which("rviz2") and (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+        rviz = stack.enter_context(running("rviz2", "-d", str(_CONFIG / "group3d.rviz"))) if has_rviz else None
+        _play(player := Player(), node, source, rate, plan)
+        objects = [scene_object(message) for message in player.map.objects]
+        write_objects(out / "objects.json", objects, player.map.header.frame_id)
+        write_file(out / "map.png", plan.png(objects, {m.label: m.group for m in player.map.objects}, title))
+        Console().print(object_table(objects))
+        print(f"{len(objects)} objects from {player.counts['mapped']} keyframes ({player.counts['skipped']} skipped)")
+        print(f"Wrote {out / 'objects.json'} and {out / 'map.png'}")
+        if rviz:
+            print("Close RViz to end the demo.")
+            rviz.wait()
+
+
+if __name__ == "__main__":
+    try:
+        typer.run(demo)
+    except Group3DError as error:
+        sys.exit(f"error: {error}")
