@@ -20,7 +20,7 @@ from std_msgs.msg import Header
 from std_srvs.srv import Trigger
 
 from group3d.config import NodeConfig
-from group3d.errors import Group3DError
+from group3d.errors import Group3DError, first_line
 from group3d_ros import parameters
 from group3d_ros.srv import AddLabels
 from group3d_ros.status import Status
@@ -152,7 +152,10 @@ def main(models: Models | None = None) -> None:
         signal.signal(each, _interrupt)
     node, code = None, 0
     with contextlib.suppress(KeyboardInterrupt):
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        except RuntimeError as error:
+            sys.exit(f"error: {first_line(error)}; check the arguments and the parameter file")
         node = Group3DNode(models)
         if node.get_parameter("autostart").value is False or (
             node.trigger_configure() == SUCCESS and node.trigger_activate() == SUCCESS

@@ -16,7 +16,9 @@ _NAME = re.compile(r"[^\W_]+(?:(?:[ /'-]|' )[^\W_]+){0,3}")
 _REFUSAL = re.compile(r"\b(sorry|apologi[sz]e|unfortunately|cannot|can.t|unable|as an ai|not able)\b", re.I)
 _PREAMBLE = re.compile(r"^.*(:|\b(is|are|shows?|contains?|includes?|see)\b)", re.I)
 _MARKS = r"[\s*`\"'\u2022.!-]"
-_ORNAMENT = re.compile(rf"^{_MARKS}*(\d+[.)]{_MARKS}+)?((an?|the|some|two|three|four|several)\s+)?|\(.*|{_MARKS}+$", re.I)
+_ORNAMENT = re.compile(
+    rf"^{_MARKS}*(\d+[.)]{_MARKS}+)?((an?|the|some|two|three|four|several)\s+)?|\(.*|{_MARKS}+$", re.I
+)
 _EXPLAINED_ITEM = re.compile(r"^( {0,8}(?:\d{1,3}[.)]|[-*\u2022]) .{1,60}?)(?::| - ).*", re.M)
 _NOT_IN_A_NAME = frozenset(
     "i it its this that these there here you we they sure okay ok yes no not none nothing n/a etc with to in on for "

@@ -19,7 +19,7 @@ TABLE = {normalize_label(name.lstrip("*")): row for row, line in enumerate(_LINE
 """Each name's group number."""
 STARTER = [normalize_label(name[1:]) for line in _LINES for name in line if name.startswith("*")]
 
-MIN_COSINE = 0.7
+MIN_COSINE = 0.65
 MIN_COSINE_SAME_HEAD = 0.5
 _STRUCTURE = {TABLE["wall"], TABLE["floor"], TABLE["ceiling"]}
 

@@ -1,0 +1,103 @@
+"""`group3d detect` against the same three models called plainly on every view, in one run.
+
+python bench/perception.py SCENE [--device cpu] [--plain-views 6] [--set KEY=VALUE ...]
+
+Ours is the whole command, start-up and output included. The plain time leaves both out.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+import torch
+import transformers as tf
+from torchvision.ops import nms
+
+from group3d import Config, Detector
+from group3d.cli.settings import gather_config
+from group3d.io.folder import SceneFolder
+from group3d.models.grounded_sam import MAX_BOXES, SAME_BOX_IOU
+from group3d.models.loading import Runtime
+from group3d.models.owl import Owl
+from group3d.models.table import STARTER
+
+PROMPT = "List at most 5 objects in this image as comma-separated singular nouns."
+
+
+@torch.inference_mode()
+def plain_seconds(folder: SceneFolder, config: Config, views: int) -> float:
+    """fp32, default sizes, no image splitting."""
+    device = config.device
+    kinds = tf.AutoModelForImageTextToText, tf.OwlViTForObjectDetection, tf.Sam2Model
+    names = config.choice("proposer"), config.choice("segmenter"), config.mask_model
+    llm, owl, sam = (
+        kind.from_pretrained(name, dtype=torch.float32).to(device) for kind, name in zip(kinds, names, strict=True)
+    )
+    llm_in, owl_in, sam_in = (
+        tf.AutoProcessor.from_pretrained(names[0]),
+        tf.OwlViTProcessor.from_pretrained(names[1]),
+        tf.Sam2Processor.from_pretrained(names[2]),
+    )
+    llm_in.image_processor.do_image_splitting = False
+    question = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}]
+    prompt, times = llm_in.apply_chat_template(question, add_generation_prompt=True), []
+    for name in folder.names[:: len(folder.names) // (views + 1)][: views + 1]:
+        rgb, start = folder.read(name).rgb, time.perf_counter()
+        llm.generate(**llm_in(text=prompt, images=[rgb], return_tensors="pt").to(device), max_new_tokens=17)
+        output = owl(
+            **owl_in(text=[[f"a photo of a {n}" for n in STARTER]], images=rgb, return_tensors="pt").to(device)
+        )
+        (found,) = owl_in.post_process_grounded_object_detection(output, Owl.min_score, [rgb.shape[:2]])
+        if boxes := found["boxes"][nms(found["boxes"], found["scores"], SAME_BOX_IOU)[:MAX_BOXES]].tolist():
+            inputs = sam_in(images=rgb, input_boxes=[boxes], return_tensors="pt").to(device)
+            sam_in.post_process_masks(sam(**inputs, multimask_output=False).pred_masks, inputs["original_sizes"])[
+                0
+            ].cpu()
+        times.append(time.perf_counter() - start)
+    return sum(times[1:]) / views  # the first warms up
+
+
+def steady_rate(folder: SceneFolder, config: Config) -> tuple[float, float]:
+    """Keyframes a second through `Detector.process` once it is warm, and masks a keyframe."""
+    detector, views = Detector(config), [folder.read(name) for name in folder.names]
+    for view in views[:8]:
+        detector.process(view)
+    start, before = time.perf_counter(), len(detector.map)
+    masks = sum(len(detector.process(view)) for view in views[8:])
+    return (len(detector.map) - before) / (time.perf_counter() - start), masks / (len(detector.map) - before)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("scene")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--plain-views", type=int, default=6)
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--out", help="keep the command's results here")
+    parser.add_argument("--steady", action="store_true", help="also time the Python interface without start-up")
+    options = parser.parse_args()
+    folder, config = SceneFolder(options.scene), gather_config(None, options.set, device=options.device)
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "group3d", "detect", options.scene, "--out", options.out or scratch]
+        start = time.perf_counter()
+        subprocess.run(
+            [*command, "--device", options.device, *(f"--set={s}" for s in options.set)],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+        ours_s = (time.perf_counter() - start) / len(folder.names)
+    peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+    print(
+        f"group3d detect in {Runtime.of(config).dtype}: {ours_s:.3f} s a view, {peak_gb:.2f} GB at the peak", flush=True
+    )
+    plain_s = plain_seconds(folder, config, options.plain_views)
+    print(f"plain: {plain_s:.3f} s a view, {plain_s / ours_s:.1f} times as long", flush=True)
+    if options.steady:
+        print("steady: {:.1f} keyframes a second, with {:.1f} masks each".format(*steady_rate(folder, config)))
+
+
+if __name__ == "__main__":
+    main()

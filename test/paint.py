@@ -1,0 +1,50 @@
+"""Models for the painted rooms of `rooms.py`. They stand behind the real protocols, to test what lies around them."""
+
+import time
+
+import numpy as np
+from rooms import COLORS
+from scipy import ndimage
+
+from group3d import Mask
+
+
+def painted(rgb, name):
+    return (rgb == COLORS.get(name, (1, 2, 3))).all(2)
+
+
+class PaintSegmenter:
+    """Finds a name by its colour, and fails on an all-black image."""
+
+    revisits_per_view = 2
+
+    def __init__(self, delay_s=0.0):
+        self.delay_s, self.opened = delay_s, 0
+
+    def open(self, rgb):
+        if not rgb.any():
+            raise RuntimeError("CUDA out of memory")
+        time.sleep(self.delay_s)
+        self.opened += 1
+        return PaintFrame(rgb)
+
+
+class PaintFrame:
+    def __init__(self, rgb):
+        self.rgb = rgb
+
+    def segment(self, names):
+        masks = []
+        for name in names:
+            regions, count = ndimage.label(painted(self.rgb, name))
+            masks += [Mask(name, 0.8, regions == i) for i in range(1, count + 1) if np.sum(regions == i) > 20]
+        return masks
+
+
+class ScriptedProposer:
+    def __init__(self, answer):
+        self.answer, self.asked = answer, []
+
+    def propose(self, rgb, close_up):
+        self.asked.append((rgb, close_up))
+        return self.answer(rgb, close_up)

@@ -1,0 +1,198 @@
+"""The node as a process, over real DDS on loopback."""
+
+import contextlib
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rooms import FURNITURE, Thing, assert_finds, orbit, record
+
+rclpy = pytest.importorskip("rclpy", reason="needs ROS 2; use scripts/test")
+
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import CameraInfo
+from std_srvs.srv import Trigger
+from visualization_msgs.msg import Marker, MarkerArray
+
+from group3d_ros.demo import keep_dds_private, running
+from group3d_ros.outputs import MAP_QOS
+from group3d_ros.player import Player, scene_object, view_messages
+from group3d_ros.srv import AddLabels
+
+PATIENCE_S = 120
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ros():
+    keep_dds_private()
+    rclpy.init(args=[])
+    yield
+    rclpy.shutdown()
+
+
+@contextlib.contextmanager
+def live(*parameters, delay_s=0, qos=10):
+    namespace = f"/n{uuid.uuid4().hex}"
+    arguments = [word for parameter in ("update_period_s:=0.1", *parameters) for word in ("-p", parameter)]
+    script = str(Path(__file__).with_name("paint_node.py"))
+    player = Player(qos, namespace=namespace)
+    with running(sys.executable, script, str(delay_s), "--ros-args", "-r", f"__ns:={namespace}", *arguments) as node:
+        if "autostart:=false" not in parameters:
+            assert player.spin_until(player.connected, PATIENCE_S)
+        yield player
+    player.destroy_node()
+    assert node.returncode == 0
+
+
+def call(player, kind, name, **request):
+    client = player.create_client(kind, f"group3d/{name}")
+    assert client.wait_for_service(PATIENCE_S)
+    future = client.call_async(kind.Request(**request))
+    assert player.spin_until(future.done, PATIENCE_S)
+    return future.result()
+
+
+def settled(player):
+    assert player.spin_until(player.caught_up(), PATIENCE_S)
+    return [scene_object(message) for message in player.map.objects]
+
+
+def play(player, recording):
+    for view, _ in recording:
+        player.play(view, 0.05)
+    return settled(player)
+
+
+def test_views_in_boxes_and_markers_out_then_a_new_name_then_a_reset():
+    gizmo = Thing("gizmo", (0.0, -1.2, 0.3), (0.5, 0.5, 0.6))
+    recording = record([*FURNITURE, gizmo])
+    with live() as player:
+        objects = play(player, [step for step in recording for _ in range(2)])
+        assert_finds(objects, FURNITURE)
+        assert (player.map.header.frame_id, player.counts["images"], player.counts["keyframes"]) == ("map", 24, 12)
+
+        arrays = []  # a viewer that starts late
+        player.create_subscription(MarkerArray, "group3d/markers", arrays.append, MAP_QOS)
+        assert player.spin_until(lambda: arrays, PATIENCE_S)
+        drawn = {(marker.ns, marker.id): marker for marker in arrays[-1].markers if marker.action == Marker.ADD}
+        assert len(drawn) == 8
+        for item in objects:
+            box = drawn["boxes", item.id]
+            assert drawn["labels", item.id].text == item.label and len(box.points) == 24
+            np.testing.assert_allclose(np.ptp([(p.x, p.y, p.z) for p in box.points], axis=0), item.size)
+            assert (box.pose.position.x, box.header.frame_id) == (item.center[0], "map")
+
+        assert not call(player, AddLabels, "add_labels", labels=[""]).success
+        assert call(player, AddLabels, "add_labels", labels=["Gizmos"]).success
+        assert player.spin_until(
+            lambda: any(o.label == "gizmo" and o.views > 8 for o in player.map.objects), PATIENCE_S
+        )
+        ids = {item.id for item in player.map.objects}
+
+        assert call(player, Trigger, "reset").success
+        assert settled(player) == []
+        assert {(m.id, m.action) for m in arrays[-1].markers} >= {(old, Marker.DELETE) for old in ids}
+        again = play(player, recording)
+        assert_finds(again, [*FURNITURE, gizmo])
+        assert min(item.id for item in again) > max(ids)
+
+
+def test_bad_views_are_counted_and_the_map_survives(recording):
+    def spoil(view, topic, change):
+        messages = view_messages(view, player.get_clock().now().to_msg())
+        change(messages[topic])
+        player.send(messages, 0.3)
+
+    with live() as player:
+        play(player, recording[:6])
+        view = recording[6][0]
+        spoil(view, "image", lambda image: setattr(image, "encoding", "nv12"))
+        spoil(view, "depth", lambda depth: setattr(depth, "height", 9000))
+        spoil(view, "camera_pose", lambda pose: setattr(pose.header, "frame_id", "odom"))
+        player.play(replace(recording[7][0], rgb=view.rgb * 0), 0.3)
+        spoil(view, "camera_pose", lambda pose: setattr(pose.pose.orientation, "w", 7.0))
+        settled(player)
+        for cause in ("nv12", "9000", "odom", "out of memory", "no rigid transform"):
+            assert cause in player.problem
+        assert_finds(play(player, recording[6:]), FURNITURE)
+        assert player.counts["skipped"] == 5
+
+
+def test_a_best_effort_camera_with_latched_info_and_a_slow_model():
+    recording = record(poses=orbit(40))
+    with live("queue_size:=6", delay_s=0.5, qos=qos_profile_sensor_data) as player:
+        player.destroy_publisher(player.camera.pop("camera_info"))
+        info = view_messages(recording[0][0], player.get_clock().now().to_msg())["camera_info"]
+        player.create_publisher(CameraInfo, "camera_info", MAP_QOS).publish(info)
+        player.spin_until(lambda: False, 1.5)
+        for view, _ in recording:
+            messages = view_messages(view, player.get_clock().now().to_msg())
+            player.send({topic: messages[topic] for topic in player.camera}, 0.03)
+            assert player.counts["backlog"] <= 6 + 2
+        assert_finds(settled(player), FURNITURE)  # seen from all sides, as what is kept is spread along the path
+        assert player.counts["dropped"] > 10
+
+
+def test_the_lifecycle_can_be_run_twice_and_settings_change_only_while_unconfigured(recording):
+    def change(*transitions):
+        return all(call(player, ChangeState, "change_state", transition=Transition(id=t)).success for t in transitions)
+
+    def set_labels(value):
+        parameters = [Parameter("labels", value=value).to_parameter_msg()]
+        return call(player, SetParameters, "set_parameters", parameters=parameters).results[0].successful
+
+    with live("autostart:=false") as player:
+        assert not call(player, Trigger, "reset").success and not set_labels(7)
+        for labels, things in ((["table"], FURNITURE[:1]), (["chair"], FURNITURE[2:])):
+            assert set_labels(labels) and change(Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_ACTIVATE)
+            assert not set_labels(["bowl"]) and player.spin_until(player.connected, PATIENCE_S)
+            assert_finds(play(player, recording), things)
+            assert change(Transition.TRANSITION_DEACTIVATE, Transition.TRANSITION_CLEANUP)
+            assert player.spin_until(lambda: not player.connected(), PATIENCE_S)
+
+
+@pytest.mark.parametrize(
+    ("parameter", "cause"), [("voxel_size:=0.1", "did you mean voxel_size_m"), ("gate:=3", "'groups'")]
+)
+def test_a_bad_parameter_ends_the_node_with_one_line(parameter, cause):
+    command = [sys.executable, "-m", "group3d_ros.node", "--ros-args", "-p", parameter]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert result.returncode == 1 and cause in result.stderr and len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.weights
+def test_the_demo_finds_the_samples_furniture_with_the_real_models(tmp_path):
+    subprocess.run([sys.executable, "-m", "group3d_ros.demo", "--out", tmp_path], check=True, timeout=900)
+    objects = json.loads((tmp_path / "objects.json").read_text())["objects"]
+    places = [("table", -2.17, -0.89), ("bowl", -1.86, -1.14), ("door", -3.43, -3.72), ("refrigerator", -1.32, -3.5)]
+    places += [("chair", *xy) for xy in ((-1.6, -0.73), (-2.12, -0.27), (-2.16, -1.43), (-2.88, -1.22))]
+    for label, *xy in places:
+        near = [item["label"] for item in objects if np.linalg.norm(np.subtract(item["center"][:2], xy)) < 0.25]
+        assert [name.split()[-1] for name in near].count(label) == 1, (label, xy, near)
+    assert (tmp_path / "map.png").stat().st_size > 10_000
+
+
+@pytest.mark.weights
+def test_the_launch_file_remaps_topics_and_stops_cleanly(tmp_path):
+    pytest.importorskip("launch_ros", reason="`ros2 launch` is only in a full ROS 2 installation")
+    (tmp_path / "params.yaml").write_text("/**/group3d:\n  ros__parameters:\n    labels: [chair]\n")
+    arguments = "namespace:=robot", "image:=/elsewhere/color", f"params:={tmp_path / 'params.yaml'}"
+    player = Player(namespace="robot", cli_args=["--ros-args", "-r", "image:=/elsewhere/color"])
+    command = shutil.which("ros2"), "launch", "group3d_ros", "detect.launch.py", *arguments
+    with running(*command, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, text=True) as launch:
+        assert player.spin_until(player.connected, 600)
+        launch.send_signal(signal.SIGINT)
+        output = launch.communicate(timeout=PATIENCE_S)[0]
+    player.destroy_node()
+    assert launch.returncode == 0 and "process has finished cleanly" in output

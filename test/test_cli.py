@@ -1,0 +1,115 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import fields
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools import mask as coco
+from rooms import FURNITURE, assert_finds, write_folder
+
+from group3d import SceneObject, cli
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["group3d", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        return end.value.code, capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def scene(tmp_path, recording):
+    """A folder with masks for all views but the last. The bowl has a label full of markup."""
+    folder, names = write_folder(tmp_path / "scene", recording), ["table", "chair", "bowl"]
+    encode = lambda mask: coco.encode(np.asfortranarray(mask.pixels))["counts"].decode()  # noqa: E731
+    document = {
+        "images": [{"id": view.name, "file_name": f"{view.name}.png"} for view, _ in recording[:-1]],
+        "categories": [{"id": name, "name": name.replace("bowl", r"[/red] $\bowl$")} for name in names],
+        "annotations": [
+            {
+                "image_id": view.name,
+                "category_id": m.label,
+                "score": 0.05,
+                "segmentation": {"size": m.shape, "counts": encode(m)},
+            }
+            for view, masks in recording[:-1]
+            for m in masks
+        ],
+    }
+    (folder / "masks.json").write_text(json.dumps(document))
+    return folder
+
+
+def test_detect_writes_objects_and_a_plan_and_counts_a_bad_view(run, scene, tmp_path):
+    (scene / "pose" / "3.txt").write_text("2 " * 16)
+    code, output = run("detect", scene, "--masks", scene / "masks.json", "--out", tmp_path / "a" / "b")
+    assert code == 0 and "4 objects from 10 views (1 skipped)" in output.out and "[/red]" in output.out
+    assert "skipped view 3: the pose is no rigid transform" in output.err
+    document = json.loads((tmp_path / "a/b/objects.json").read_text())
+    assert document["frame"] == "map" and list(document["objects"][0]) == [field.name for field in fields(SceneObject)]
+    assert_finds(
+        [SceneObject(**o | {"label": o["label"].strip("$").split("\\")[-1]}) for o in document["objects"]], FURNITURE
+    )
+    assert np.array(Image.open(tmp_path / "a/b/map.png")).std() > 20
+
+    truth = [item for item in document["objects"] if item["label"] != "chair"] + [
+        {"label": "bed", "min": [0] * 3, "max": [1] * 3}
+    ]
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    code, output = run("eval", tmp_path / "truth.json", tmp_path / "a/b/objects.json")
+    assert code == 0 and output.out.splitlines()[-1].split() == ["mean"] + ["66.7"] * 4
+
+
+def test_settings_come_from_a_file_and_options_overrule_it(run, scene, tmp_path):
+    (tmp_path / "c.yaml").write_text("method: default\nmin_views: 99\nignored_labels: [chairs]")
+    options = "--config", tmp_path / "c.yaml", "--set", "min_views=3", "--method", "paper"
+    run("detect", scene, "--masks", scene / "masks.json", "--out", tmp_path, *options)
+    assert [item["yaw"] for item in json.loads((tmp_path / "objects.json").read_text())["objects"]] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("detect nowhere", "there is no folder nowhere; give"),
+        ("detect scene/color", "a scene has color/"),
+        ("detect scene --set voxel_size=1", "did you mean voxel_size_m?"),
+        ("detect scene --set voxel_size_m=-1", "greater than or equal to 0.01"),
+        ("detect scene --set voxel_size_m", "KEY=VALUE"),
+        ("detect scene --gate open", "'groups', 'label' or 'none'"),
+        ("detect scene --device cuda:42", "use device cpu"),
+        ("detect scene --config none.yaml", "cannot read none.yaml"),
+        ("detect scene --masks scene/pose/0.txt", "is not JSON"),
+        ("detect scene --groups scene/masks.json", "lists of names"),
+        ("detect sample --masks scene/masks.json", "lists none of the views"),
+        ("detect scene --out scene/masks.json", "cannot write to"),
+        ("detect scene --masks scene/masks.json --set max_depth_m=0.1", "none of the 11 views is usable"),
+        ("eval scene/masks.json", "do not pair up"),
+    ],
+)
+def test_bad_input_gets_one_line(run, scene, monkeypatch, arguments, cause):
+    monkeypatch.chdir(scene.parent)
+    message, _ = run(*arguments.split())
+    assert message.startswith("error: ") and cause in message and "\n" not in message
+    assert not list(scene.parent.glob("out/*"))
+
+
+def test_a_failed_download_gets_one_line(tmp_path):
+    offline = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    command = [sys.executable, "-m", "group3d", "detect", "sample", "--out", tmp_path]
+    result = subprocess.run(command, env=offline, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1 and "cannot load google/owlvit-base-patch32" in line and "network" in line
+
+
+def test_help_imports_no_torch():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "group3d", "--help"], capture_output=True, text=True
+    )
+    assert "detect" in result.stdout and " torch" not in result.stderr
