@@ -53,9 +53,7 @@ def main(duration_s: float) -> None:
         player.spin_until(lambda: False, 2)
     print(f"sent {count} frames at {count / elapsed_s:.1f} Hz; the node reports {player.counts}")
     print(f"executor: {busy_s / elapsed_s:.0%} of a core; memory: {peak / 1e9:.2f} GB at the peak")
-    print(
-        f"service answers: {1000 * sorted(answers_s)[len(answers_s) // 2]:.0f} ms median, {1000 * max(answers_s):.0f} ms at worst"
-    )
+    print(f"services: {1000 * sorted(answers_s)[len(answers_s) // 2]:.0f} ms, at worst {1000 * max(answers_s):.0f}")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def picture(height, width):
     return (127 + 120 * np.sin(np.stack([u / 9, v / 7, (u + v) / 13], -1))).astype(np.uint8)
 
 
-@pytest.mark.parametrize(("kind", "height"), [("OwlViT", 96), ("Owlv2", 72)])
+@pytest.mark.parametrize(("kind", "height"), [("OwlViT", 96), ("OwlViT", 24), ("Owlv2", 72)])
 def test_owl_gives_the_librarys_boxes_and_scores(folders, kind, height):
     rgb, model = picture(height, 96), tf.AutoModelForZeroShotObjectDetection.from_pretrained(folders[kind])
     images = getattr(tf, f"{kind}ImageProcessor")(size={"height": 96, "width": 96})

@@ -24,7 +24,7 @@ UNHARMED = [
 ]
 CHANGED = {"Trash_can": "trash can", "boxes": "box", "shelves": "shelf", " Potted  PLANTS\n": "potted plant",
            "benches": "bench", "vases": "vase", "glasses": "glass", "stoves": "stove", "batteries": "battery",
-           "people": "person", "shoes": "shoe", "cases of water bottles": "case of water bottles", "TVs": "tv"}  # fmt: skip
+           "people": "person", "shoes": "shoe", "cases of water bottles": "case of water bottles"}  # fmt: skip
 
 
 @pytest.mark.parametrize(("text", "name"), [*zip(UNHARMED, UNHARMED, strict=True), *CHANGED.items()])

@@ -18,6 +18,7 @@ from group3d.types import Array, SceneObject, Vector3
 PAPER_MIN_VIEWS = 4
 MIN_SIZE_M = 0.04
 SIGHTING_POWER = 0.5
+CORNER_SHARE = 0.3
 
 
 @dataclass(eq=False)
@@ -55,10 +56,13 @@ def _completed(cluster: Cluster, place: Surroundings, survey: Survey, config: Co
     floor_m = survey.floor_m(np.fromiter(place.onlookers | cluster.views, int)) - shape.anchor_m[2]
     if "floor" not in config.ablate and _stands_on(floor_m, box_m):
         box_m[0, 2] = extent_m[0, 2] = floor_m
+    # Corners are often unseen, so the truth lies between the seen points' extent and the hull of their box.
+    towards_hull = 0.0 if "corners" in config.ablate else CORNER_SHARE
     if "hidden" not in config.ablate and (hidden_m := place.hidden_depth_m(shape)):
         box_m[place.back_side, place.back_axis] += hidden_m if place.back_side else -hidden_m
-        corners = np.array([_turn(x, y, shape.yaw) for x in box_m[:, 0] for y in box_m[:, 1]])
-        extent_m[:, :2] = corners.min(0), corners.max(0)
+        towards_hull = 1.0
+    corners = np.array([_turn(x, y, shape.yaw) for x in box_m[:, 0] for y in box_m[:, 1]])
+    extent_m[:, :2] += towards_hull * (np.array([corners.min(0), corners.max(0)]) - extent_m[:, :2])
     return box_m, extent_m
 
 

@@ -41,11 +41,12 @@ class Runtime:
         except torch.OutOfMemoryError:
             raise ModelError(f"{name} does not fit on {self.device}; use profile light or device cpu") from None
 
-    def pixels(self, rgb: Array, shape: tuple[int, int], mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    def pixels(
+        self, rgb: Array, shape: tuple[int, int], mean: Sequence[float], std: Sequence[float], mode: str = "bilinear"
+    ) -> Tensor:
         """The image resized and normalised on the device: 1 x 3 x height x width."""
         image = torch.from_numpy(rgb.copy()).to(self.device).permute(2, 0, 1)[None].float()
-        shrinks = rgb.shape[0] > shape[0] or rgb.shape[1] > shape[1]
-        image = functional.interpolate(image, shape, mode="bilinear", antialias=shrinks)
+        image = functional.interpolate(image, shape, mode=mode, antialias=True).clamp(0, 255)  # as Pillow does it
         shift, scale = 255 * image.new_tensor([mean, std])[..., None, None]
         return ((image - shift) / scale).to(self.dtype).contiguous()
 

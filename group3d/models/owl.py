@@ -50,7 +50,8 @@ class Owl:
         if model.config.model_type == "owlv2":  # trained on images padded to a square
             rgb = np.pad(rgb, ((0, max(0, width - height)), (0, max(0, height - width)), (0, 0)))
         size = model.config.vision_config.image_size
-        pixels = self._runtime.pixels(rgb, (size, size), OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)
+        # Bicubic, as in training: enlarged bilinearly, a small image loses two thirds of every score.
+        pixels = self._runtime.pixels(rgb, (size, size), OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, "bicubic")
         backbone = self._clip.vision_model
         tokens = backbone.post_layernorm(backbone(pixel_values=pixels).last_hidden_state).float()
         features = model.layer_norm(tokens[:, 1:] * tokens[:, :1])
