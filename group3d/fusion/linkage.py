@@ -10,7 +10,7 @@ from group3d.fusion.overlap import Component
 from group3d.types import Array
 
 MIN_SIMILARITY = 0.07
-CORE_SIMILARITY = 0.3
+CORE_SIMILARITY = 0.2
 APART_OVERLAP = 0.3
 VETO_SHARE = 0.1
 
@@ -25,40 +25,40 @@ def linkage_clusters(component: Component, voxel_counts: Array, keyframe: Array,
     shared = np.zeros((count, count))
     shared[a, b] = shared[b, a] = component.links[:, 2]
     similarity = shared / np.sqrt(sizes[:, None] * sizes)
-
-    # Fragments that overlap this well cannot be apart, so SciPy can take the first merges, which are most.
     tree = linkage(1 - squareform(similarity, checks=False), "average")
+    cluster = fcluster(tree, 1 - MIN_SIMILARITY, "distance")
+
+    # SciPy knows no veto, so a cluster that holds masks seen apart is merged anew from its tight cores.
+    a, b = np.nonzero((views[:, None] == views) & (cluster[:, None] == cluster) & veto)
+    apart = (a != b) & (shared[a, b] < APART_OVERLAP * np.minimum(sizes[a], sizes[b]))
+    if not apart.any():
+        return [fragments[cluster == index] for index in np.unique(cluster)]
     core = fcluster(tree, 1 - CORE_SIMILARITY, "distance") - 1
-    cores = int(core.max()) + 1
-    if cores == 1:
-        return [fragments]
-    totals = np.bincount((core[:, None] * cores + core).ravel(), similarity.ravel()).reshape(cores, cores)
-    a, b = np.nonzero((views[:, None] == views) & veto)
-    apart = shared[a, b] < APART_OVERLAP * np.minimum(sizes[a], sizes[b])
-    conflicts = np.bincount(core[a[apart]] * cores + core[b[apart]], minlength=cores**2).reshape(cores, cores)
-    cluster = _agglomerate(totals, conflicts, np.bincount(core))[core]
+    conflicts = np.zeros((core.max() + 1,) * 2)
+    np.add.at(conflicts, (core[a[apart]], core[b[apart]]), 1)
+    for disputed in np.unique(cluster[a[apart]]):
+        members = np.flatnonzero(cluster == disputed)
+        cores, own = np.unique(core[members], return_inverse=True)
+        totals = np.bincount((own[:, None] * len(cores) + own).ravel(), similarity[np.ix_(members, members)].ravel())
+        merged = _agglomerate(totals.reshape(len(cores), -1), conflicts[np.ix_(cores, cores)], np.bincount(own))
+        cluster[members] = cluster.max() + 1 + merged[own]
     return [fragments[cluster == index] for index in np.unique(cluster)]
 
 
-def _agglomerate(totals: Array, conflicts: Array, sizes: Array) -> Array:
+def _agglomerate(totals: Array, conflicts: Array, counts: Array) -> Array:
     """Merge the most similar pair that is not vetoed until none is left. Returns the cluster of each core."""
-
-    def merit(rows: Array) -> Array:
-        allowed = conflicts[rows] <= VETO_SHARE * np.minimum(sizes[rows, None], sizes)
-        return np.asarray(totals[rows] / (sizes[rows, None] * sizes) * allowed)
-
-    cluster = np.arange(len(sizes))
+    cluster, sizes, tables = np.arange(len(counts)), counts.astype(float), np.stack([totals, conflicts])
+    totals, conflicts = tables
     np.fill_diagonal(totals, 0)
-    merits = merit(cluster)
+    merits = totals / np.outer(sizes, sizes) * (conflicts <= VETO_SHARE * np.minimum.outer(sizes, sizes))
     while merits.flat[best := int(merits.argmax())] >= MIN_SIMILARITY:
         keep, drop = divmod(best, len(sizes))
-        for table in (totals, conflicts):
-            table[keep] += table[drop]
-            table[keep, keep] = table[keep, drop] = 0
-            table[:, keep] = table[keep]
-            table[drop] = table[:, drop] = 0
+        joined = tables[:, keep] + tables[:, drop]
+        joined[:, keep] = joined[:, drop] = 0
+        tables[:, keep] = tables[:, :, keep] = joined
+        tables[:, :, drop] = merits[drop] = merits[:, drop] = 0
         sizes[keep] += sizes[drop]
         cluster[cluster == drop] = keep
-        merits[drop] = merits[:, drop] = 0
-        merits[keep] = merits[:, keep] = merit(np.array([keep]))[0]
+        allowed = joined[1] <= VETO_SHARE * np.minimum(sizes[keep], sizes)
+        merits[keep] = merits[:, keep] = joined[0] / (sizes[keep] * sizes) * allowed
     return cluster

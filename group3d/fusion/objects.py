@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -61,8 +62,8 @@ def _completed(cluster: Cluster, place: Surroundings, survey: Survey, config: Co
     if "hidden" not in config.ablate and (hidden_m := place.hidden_depth_m(shape)):
         box_m[place.back_side, place.back_axis] += hidden_m if place.back_side else -hidden_m
         towards_hull = 1.0
-    corners = np.array([_turn(x, y, shape.yaw) for x in box_m[:, 0] for y in box_m[:, 1]])
-    extent_m[:, :2] += towards_hull * (np.array([corners.min(0), corners.max(0)]) - extent_m[:, :2])
+    xs, ys = zip(*(_turn(x, y, shape.yaw) for x, y in product(*box_m.T[:2].tolist())), strict=True)
+    extent_m[:, :2] += towards_hull * (((min(xs), min(ys)), (max(xs), max(ys))) - extent_m[:, :2])
     return box_m, extent_m
 
 
@@ -71,8 +72,8 @@ def _turn(x: float, y: float, yaw: float) -> tuple[float, float]:
 
 
 def _vector(values: Array) -> Vector3:
-    x, y, z = values.round(4).tolist()
-    return x, y, z
+    x, y, z = values.tolist()
+    return round(x, 4), round(y, 4), round(z, 4)
 
 
 def describe(

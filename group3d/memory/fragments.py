@@ -77,7 +77,9 @@ class Fragments:
                 continue
             plane, bit = divmod(len(table), 8)
             planes[plane][window] |= crop * np.uint8(1 << bit)
-            clouds.append(samples + np.array([[window[1].start], [window[0].start], [0]], np.int16))
+            samples[0] += window[1].start
+            samples[1] += window[0].start
+            clouds.append(samples)
             scores.append(mask.score)
             table.append((keyframe, label, start, samples.shape[1], len(self.mask_bits) + plane * depth_mm.size, bit))
             start += samples.shape[1]
@@ -96,16 +98,16 @@ class Fragments:
 
     def _sample(self, crop: Array, depth_mm: Array, voxel_px_mm: float) -> Array | None:
         """The mask's pixels that are off depth edges, as densely as the voxels need: 3 x N."""
-        if self._config.method == "paper" and crop.size:
-            crop = cv2.erode(crop, np.ones((3, 3), np.uint8), borderValue=0)
-        inside = crop.view(bool) & (depth_mm > 0)
-        depths = depth_mm[inside]
-        if len(depths) < MIN_SAMPLES:
+        if not crop.size:
             return None
-        step = max(
-            1, min(int(voxel_px_mm / SAMPLES_PER_VOXEL / depths.mean()), int((len(depths) / SMALL_SAMPLES) ** 0.5))
-        )
-        rows, columns = np.nonzero(inside[::step, ::step])
+        if self._config.method == "paper":
+            crop = cv2.erode(crop, np.ones((3, 3), np.uint8), borderValue=0)
+        inside = crop & (depth_mm > 0)
+        if (count := cv2.countNonZero(inside)) < MIN_SAMPLES:
+            return None
+        mean_mm = cv2.mean(depth_mm, inside)[0]
+        step = max(1, min(int(voxel_px_mm / SAMPLES_PER_VOXEL / mean_mm), int((count / SMALL_SAMPLES) ** 0.5)))
+        rows, columns = np.nonzero(inside[::step, ::step].view(bool))
         samples = np.array([columns * step, rows * step, depth_mm[::step, ::step][rows, columns]], np.int16)
         if self._config.method == "paper" and len(rows):
             low, high = np.percentile(samples[2], (5, 95))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -12,8 +14,12 @@ class Growing:
     """A tensor that grows along its first dimension."""
 
     def __init__(self, dtype: torch.dtype, *row_shape: int, device: torch.device | str = "cpu") -> None:
-        self._storage = torch.empty((0, *row_shape), dtype=dtype, device=device)
         self._length = 0
+        self._adopt(torch.empty((0, *row_shape), dtype=dtype, device=device))
+
+    def _adopt(self, storage: Tensor) -> None:
+        self._storage = storage
+        self._host: Any = storage.numpy() if storage.is_cpu else None  # NumPy indexes several times faster
 
     def __len__(self) -> int:
         return self._length
@@ -21,11 +27,14 @@ class Growing:
     def extend(self, rows: Tensor | Array) -> int:
         """Append `rows` and return the index of the first."""
         start, end = self._length, self._length + len(rows)
-        if end > len(self._storage):
+        if end > self._storage.shape[0]:
             storage = self._storage.new_empty((2 * end, *self._storage.shape[1:]))
             storage[:start] = self._storage[:start]
-            self._storage = storage
-        self._storage[start:end] = torch.as_tensor(rows)
+            self._adopt(storage)
+        if self._host is None or isinstance(rows, Tensor):
+            self._storage[start:end] = torch.as_tensor(rows)
+        else:
+            self._host[start:end] = rows
         self._length = end
         return start
 
@@ -36,4 +45,4 @@ class Growing:
     @property
     def array(self) -> Array:
         """The same memory for NumPy. Only for those on the host."""
-        return self._storage.numpy()[: self._length]
+        return self._host[: self._length]

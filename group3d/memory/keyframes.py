@@ -29,14 +29,14 @@ def _depth_image(depth_m: Array, max_depth_m: float) -> Array:
     if (step := math.ceil(math.sqrt(depth_m.size / DEPTH_PIXELS))) > 1:
         size = max(2, depth_m.shape[1] // step), max(2, depth_m.shape[0] // step)
         depth_m = cv2.resize(depth_m, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    valid = (depth_m > 0) & (depth_m <= max_depth_m)
-    if not valid.any():
+    valid = ((depth_m > 0) & (depth_m <= max_depth_m)).view(np.uint8)
+    if not cv2.countNonZero(valid):
         raise no_depth_error(max_depth_m)
-    depth_mm = (np.where(valid, depth_m, np.float32(0)) * np.float32(1000) + np.float32(0.5)).astype(np.uint16)
+    depth_mm = (cv2.copyTo(depth_m, valid) * np.float32(1000) + np.float32(0.5)).astype(np.uint16)
     # Subtracting one wraps missing pixels round to the far end, so that a hole is no edge.
     behind_mm = depth_mm - cv2.erode(depth_mm - np.uint16(1), _NEIGHBOURS)
     signed = depth_mm.view(np.int16)
-    return np.where(behind_mm > depth_mm // round(1 / EDGE_SHARE), -signed, signed)
+    return np.negative(signed, out=signed, where=behind_mm > depth_mm // round(1 / EDGE_SHARE))
 
 
 class Keyframes:
