@@ -11,7 +11,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from group3d.errors import ConfigError
 from group3d.labels import normalize_label
 
-FusionStep = Literal["linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "sightings", "duplicates"]
+FusionStep = Literal[
+    "linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "sightings", "duplicates"
+]
 PerceptionStep = Literal["novelty", "revisit", "unexplained", "contested"]
 
 MAX_NAMES = 2_000

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from group3d.config import Config
 from group3d.device import resolve_device
 from group3d.errors import ViewError
 from group3d.fusion.engine import Fusion
 from group3d.fusion.identity import Identities
+from group3d.geometry.transforms import check_rigid
 from group3d.memory.fragments import Fragments
 from group3d.memory.groups import constrain, partition
 from group3d.memory.keyframes import Keyframes
@@ -16,6 +20,8 @@ from group3d.memory.vocabulary import Vocabulary
 from group3d.types import Mask, SceneObject, View
 
 MAX_KEYFRAMES = 20_000
+MAX_KEYFRAMES_PER_PLACE = 2_000  # comparing the sightings of one object costs their number squared
+PLACE_M = 4.0
 MAX_MASKS = 1_000
 
 
@@ -33,7 +39,8 @@ class SceneMap:
         self.vocabulary = Vocabulary()
         self._keyframes = Keyframes(self.config, self._device)
         self._fragments = Fragments(self.config, self._keyframes, self._device)
-        self._fusion = Fusion(self.config, self.vocabulary, self._keyframes, self._fragments, self._identities)
+        self._restart_fusion()
+        self._visits: Counter[tuple[float, ...]] = Counter()
         self._latest: dict[str, int] = {}
         self.set_groups(())
 
@@ -50,7 +57,12 @@ class SceneMap:
             raise ViewError(f"the map is full at {MAX_KEYFRAMES} keyframes; start a new one or use fewer views")
         if len(masks) > MAX_MASKS:
             raise ViewError(f"it has {len(masks)} masks; keep the best {MAX_MASKS} at most")
+        check_rigid(view.world_T_camera)
+        place = tuple(np.floor(np.asarray(view.world_T_camera)[:3, 3] / PLACE_M).tolist())
+        if self._visits[place] >= MAX_KEYFRAMES_PER_PLACE:
+            raise ViewError(f"the map has {MAX_KEYFRAMES_PER_PLACE} views from this place; thin the recording out")
         self._latest[view.name] = self._keyframes.add(view)
+        self._visits[place] += 1
         self.add_masks(view.name, masks)
 
     def add_masks(self, view_name: str, masks: Sequence[Mask]) -> None:
@@ -71,4 +83,11 @@ class SceneMap:
 
     def update(self) -> tuple[SceneObject, ...]:
         """Merge what was added since the last call and return all objects, best first."""
-        return self._fusion.update()
+        try:
+            return self._fusion.update()
+        except BaseException:  # out of memory, say: the memories are whole, so the next call starts over from them
+            self._restart_fusion()
+            raise
+
+    def _restart_fusion(self) -> None:
+        self._fusion = Fusion(self.config, self.vocabulary, self._keyframes, self._fragments, self._identities)

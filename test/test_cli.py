@@ -47,11 +47,11 @@ def scene(tmp_path, recording):
     return folder
 
 
-def test_detect_writes_objects_and_a_plan_and_counts_a_bad_view(run, scene, tmp_path):
+def test_detect_writes_objects_and_a_plan_and_counts_a_bad_view(run, scene, tmp_path, caplog):
     (scene / "pose" / "3.txt").write_text("2 " * 16)
     code, output = run("detect", scene, "--masks", scene / "masks.json", "--out", tmp_path / "a" / "b")
     assert code == 0 and "4 objects from 10 views (1 skipped)" in output.out and "[/red]" in output.out
-    assert "skipped view 3: the pose is no rigid transform" in output.err
+    assert "skipped view 3: the pose is no rigid transform" in caplog.text
     document = json.loads((tmp_path / "a/b/objects.json").read_text())
     assert document["frame"] == "map" and list(document["objects"][0]) == [field.name for field in fields(SceneObject)]
     assert_finds(

@@ -6,7 +6,7 @@ import pytest
 import torch
 from rooms import FURNITURE, GROUPS, Thing, assert_finds, assert_same, look_at, noisy_room, orbit, record, render
 
-from group3d import Config, Mask, SceneMap
+from group3d import Config, Mask, SceneMap, scene_map
 from group3d.errors import ViewError
 from group3d.fusion import engine
 from group3d.fusion.overlap import shared_voxels
@@ -237,6 +237,22 @@ def test_a_bad_view_changes_nothing(recording, change, cause):
     for view, masks in recording[6:]:
         scene.add(view, masks)
     assert scene.update() == mapped(recording).update()
+
+
+def test_an_update_that_fails_half_way_loses_nothing(recording, monkeypatch):
+    scene = mapped(recording)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(engine, "voted_shapes", lambda *_: 1 / 0)
+        scene.update()
+    assert_finds(scene.update(), FURNITURE)
+
+
+def test_too_many_views_from_one_place_are_refused(recording, monkeypatch):
+    monkeypatch.setattr(scene_map, "MAX_KEYFRAMES_PER_PLACE", 3)
+    scene = mapped(recording[:1] * 3 + recording[6:7])
+    with pytest.raises(ViewError, match="thin the recording out"):
+        scene.add(*recording[0])
+    assert len(scene) == 4
 
 
 def test_depth_and_masks_may_have_any_resolution():

@@ -70,14 +70,15 @@ def test_a_request_holds_a_small_image_a_schema_and_a_limit_and_not_openais_key(
     jpeg = base64.b64decode(request["messages"][0]["content"][0]["image_url"]["url"].split(",")[1])
     bgr = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
     assert bgr.shape == (576, 768, 3) and bgr[0, 0, 2] > 250
-    assert request["response_format"]["json_schema"]["strict"] and request["max_completion_tokens"] < 3000
+    assert request["response_format"]["json_schema"]["strict"] and request["max_tokens"] < 3000
     assert "sk-" not in key
 
 
 def test_passing_errors_are_retried_and_a_refused_schema_is_dropped(server):
-    proposer = LlmProposer(chat(server, 429, 500, 400, "lamp"), 5)
+    proposer = LlmProposer(chat(server, 429, 500, 400, 422, "lamp"), 5)
     assert proposer.propose(RED, False) == proposer.propose(RED, False) == ["lamp"]
-    assert ["response_format" in request for request, _ in server.requests] == [True, True, True, False, False]
+    assert ["response_format" in request for request, _ in server.requests] == [True] * 4 + [False] * 2
+    assert "max_completion_tokens" in server.requests[3][0]
 
 
 @pytest.mark.parametrize(("step", "tries"), [(500, 3), (429, 3), (401, 1), (307, 1), (b"<html>", 1), (b"{}", 1)])

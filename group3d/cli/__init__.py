@@ -70,15 +70,9 @@ def evaluate(
     Console().print(table)
 
 
-class _Stderr(logging.Handler):
-    """Looks up sys.stderr for each line, so that a progress bar can keep lines above itself."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(f"warning: {record.getMessage()}", file=sys.stderr)
-
-
 def main() -> None:
-    logging.getLogger("group3d").addHandler(_Stderr())
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    logging.basicConfig(format="warning: %(message)s")
     try:
         app()
     except Group3DError as error:

@@ -8,14 +8,15 @@ from typing import Any
 import yaml
 
 from group3d.config import Config
-from group3d.errors import ConfigError, first_line
+from group3d.errors import ConfigError
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
         settings = yaml.safe_load(path.read_bytes()) or {}
     except (OSError, yaml.YAMLError) as error:
-        raise ConfigError(f"cannot read {path}: {first_line(error)}; give a YAML file of `name: value` lines") from None
+        cause = " ".join(str(error).split())  # YAML names the place on its second line
+        raise ConfigError(f"cannot read {path}: {cause}; give a YAML file of `name: value` lines") from None
     if not isinstance(settings, dict):
         raise ConfigError(f"{path} holds no settings; give a YAML file of `name: value` lines")
     return {str(name): value for name, value in settings.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from group3d.errors import ViewError
@@ -45,6 +46,13 @@ def resized_intrinsics(intrinsics: Array, old_shape: tuple[int, ...], new_shape:
     """The camera matrix of the same field of view at another resolution."""
     x, y = new_shape[1] / old_shape[1], new_shape[0] / old_shape[0]
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]) @ np.asarray(intrinsics, float)
+
+
+def shrunk(rgb: Array, long_side: int) -> Array:
+    """A copy of the image that is no larger than `long_side`."""
+    if (scale := long_side / max(rgb.shape[:2])) >= 1:
+        return rgb.copy()
+    return cv2.resize(rgb, [max(1, round(scale * side)) for side in rgb.shape[1::-1]], interpolation=cv2.INTER_AREA)
 
 
 def nearest_pixels(old_length: int, new_length: int) -> Array:

@@ -6,8 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
-
+from group3d.geometry.camera import shrunk
 from group3d.memory.groups import constrain
 from group3d.models.protocols import Chat
 from group3d.models.replies import parse_groups, parse_names
@@ -40,8 +39,7 @@ class LlmProposer:
             prompt = "What is the object in the middle of this image? Answer with one noun."
         else:
             prompt = f"List at most {limit} objects in this image as comma-separated singular nouns."
-        if (scale := _LONG_SIDE / max(rgb.shape)) < 1:
-            rgb = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        rgb = shrunk(rgb, _LONG_SIDE)
         max_tokens = 32 + 8 * limit if self._chat.capable else 7 + 2 * limit  # small models ramble on
         return parse_names(self._chat.ask(prompt, rgb, _schema("objects", _STRINGS), max_tokens), limit)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from huggingface_hub.errors import GatedRepoError
 from torch import Tensor
 from torch.nn import functional
@@ -49,6 +50,12 @@ class Runtime:
         image = functional.interpolate(image, shape, mode=mode, antialias=True).clamp(0, 255)  # as Pillow does it
         shift, scale = 255 * image.new_tensor([mean, std])[..., None, None]
         return ((image - shift) / scale).to(self.dtype).contiguous()
+
+
+def quieten() -> None:
+    """No bars or notes from transformers for loading from disk. Downloads keep their bars."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
 
 
 def pretrained(kind: Any, name: str, **options: Any) -> Any:

@@ -18,6 +18,8 @@ from group3d.types import Array
 
 RETRIES = 2
 REASONING_TOKENS = 2048  # reasoning counts towards the limit on a reply's length
+# The name of that limit, and whether to send a schema. Some servers ignore the new name; OpenAI refuses the old.
+_DIALECTS = [("max_tokens", True), ("max_completion_tokens", True), ("max_tokens", False)]
 
 
 def _api_key(url: str) -> str:
@@ -35,7 +37,7 @@ class ServerChat:
     def __init__(self, config: Config) -> None:
         if not config.server_url or not config.server_model:
             raise ConfigError("the server backend needs both server_url and server_model; set them")
-        self._config, self._key, self._structured = config, _api_key(config.server_url), True
+        self._config, self._key, self._dialect = config, _api_key(config.server_url), 0
         if not (self._key.isascii() and self._key.isprintable()):
             raise ConfigError("the API key holds a line break or a character that is not ASCII; set it anew")
 
@@ -60,11 +62,7 @@ class ServerChat:
 
     async def _complete(self, content: list[dict[str, Any]], schema: dict[str, Any], max_tokens: int) -> str:
         config = self._config
-        request: dict[str, Any] = {
-            "model": config.server_model,
-            "messages": [{"role": "user", "content": content}],
-            "max_completion_tokens": max_tokens + REASONING_TOKENS,
-        }
+        messages: Any = [{"role": "user", "content": content}]
         structure = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": True}}
         async with openai.AsyncOpenAI(
             base_url=config.server_url,
@@ -73,11 +71,18 @@ class ServerChat:
             timeout=config.server_timeout_s,
             http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),  # images go to this server alone
         ) as client:
-            try:
-                options: dict[str, Any] = {"response_format": structure} if self._structured else {}
-                reply = await client.chat.completions.create(**request, **options)
-            except (openai.BadRequestError, openai.UnprocessableEntityError):
-                reply = await client.chat.completions.create(**request)
-                self._structured = False
+            for dialect in range(self._dialect, len(_DIALECTS)):
+                limit, structured = _DIALECTS[dialect]
+                options: dict[str, Any] = {"response_format": structure} if structured else {}
+                options[limit] = max_tokens + REASONING_TOKENS
+                try:
+                    reply = await client.chat.completions.create(
+                        model=config.server_model, messages=messages, **options
+                    )
+                    self._dialect = dialect
+                    break
+                except (openai.BadRequestError, openai.UnprocessableEntityError):
+                    if dialect == len(_DIALECTS) - 1:
+                        raise
         text = str(reply.choices[0].message.content or "")
         return text.rpartition(",")[0] if reply.choices[0].finish_reason == "length" else text

@@ -29,11 +29,11 @@ def load_models(config: Config) -> Models:
 
     from group3d.models.grounded_sam import GroundedSam, Sam2
     from group3d.models.grounding_dino import GroundingDino
-    from group3d.models.loading import Runtime, pretrained
+    from group3d.models.loading import Runtime, pretrained, quieten
     from group3d.models.owl import Owl
     from group3d.models.sam3 import Sam3
 
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    quieten()
     runtime, name = Runtime.of(config), config.choice("segmenter")
     owl = cache(lambda name: Owl(name, runtime))
     kind = pretrained(transformers.AutoConfig, name).model_type

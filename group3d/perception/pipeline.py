@@ -9,7 +9,7 @@ from itertools import islice
 
 from group3d.config import MAX_NAMES, Config
 from group3d.errors import ConfigError, InputError, ModelError, first_line
-from group3d.geometry.camera import sample_points
+from group3d.geometry.camera import sample_points, shrunk
 from group3d.labels import normalize_label
 from group3d.models.protocols import Frame
 from group3d.models.stack import Models
@@ -24,6 +24,7 @@ from group3d.types import Array, Mask, SceneObject, View
 MIN_NOVELTY = 0.1
 FADING = 0.7
 _GRID_COLUMNS = 40
+_LONG_SIDE = 1280  # no segmenter looks closer, and recent images are kept
 # Keyframes between questions, after a fruitful one and at most. A starter list leaves little to ask for.
 _PATIENCE = {"indoor": (12, 32), "none": (1, 4)}
 
@@ -93,7 +94,7 @@ class Perception:
         if not self._paper and "novelty" not in self._config.ablate and self._coverage.novelty(cells) < MIN_NOVELTY:
             return self.catch_up()
         try:
-            kept = _Kept(view.name, self._models.segmenter.open(view.rgb.copy()))
+            kept = _Kept(view.name, self._models.segmenter.open(shrunk(view.rgb, _LONG_SIDE)))
             masks = self._segment(kept, self.names)
         except Exception as error:
             raise ModelError(
