@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from group3d.models.stack import Models
     from group3d_ros.inputs import Inputs
     from group3d_ros.outputs import Outputs
-    from group3d_ros.workers import Workers
+    from group3d_ros.workers import Snapshot, Workers
 
 SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
 _UNCONFIGURED = "the node is not configured; configure it first"
@@ -64,7 +64,7 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
 
             models = self._given_models or load_models(self._config)
             self._outputs = Outputs(self)
-            self._workers = Workers(self._config, models, self._status, self._outputs.publish, self._reopen)
+            self._workers = Workers(self._config, models, self._status, self._publish, self._reopen)
         except Exception as error:  # rclpy would swallow it
             self.get_logger().error(str(error) if isinstance(error, Group3DError) else traceback.format_exc())
             self.on_cleanup(state)
@@ -100,6 +100,10 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
         if self._outputs:
             self._outputs.close()
         self._workers = self._outputs = None
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        if self._inputs and self._outputs:  # only while active
+            self._outputs.publish(snapshot)
 
     def _reopen(self) -> None:
         if inputs := self._inputs:

@@ -171,6 +171,17 @@ def test_images_that_cannot_be_paired_are_reported(depth_ms, pose_ms, cause):
     assert skipped and all(cause in text for text in skipped)
 
 
+def test_unstamped_images_are_reported_and_not_given_a_stale_pose():
+    skipped, captures = [], []
+    pairing = Pairing(0.04, skipped.append)
+    for x_m in range(3):
+        pairing.add_pose(0, at(x_m))
+        pairing.add_depth(0, x_m)
+        pairing.add_image(0, x_m)
+        captures += pairing.take()
+    assert len(captures) == 1 and len(skipped) == 2 and "stamp each image" in skipped[0]
+
+
 def test_keyframes_come_by_distance_or_by_turn():
     gate = MotionGate(0.2, 10)
     assert [gate.admits(at(x)) for x in (0, 0.1, 0.19, 0.21, 0.3)] == [True, False, False, True, False]

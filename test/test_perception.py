@@ -50,7 +50,6 @@ def test_an_object_in_early_views_is_found_under_a_name_that_arrives_later(ablat
     proposer = ScriptedProposer(lambda rgb, _: ["gizmo"] * np.array_equal(rgb, last))
     detector = detect(recording[:5], proposer, starter="none", ablate=[*ablate, "unexplained"], min_views=1)
     assert detector.finish() == ()
-    detector.perception._wait = 0
     detector.process(recording[-1][0])
     (gizmo,) = detector.finish()
     assert least <= gizmo.views <= most

@@ -34,10 +34,15 @@ class Pairing(Generic[T]):
         self._max_skew_ns, self._skip = round(max_skew_s * 1e9), skip
         self._images: deque[tuple[int, T]] = deque()
         self._depths: deque[tuple[int, T]] = deque(maxlen=WAITING_IMAGES)
+        self._last_stamp_ns: int | None = None
         self._stamps: list[int] = []
         self._poses: list[Array] = []
 
     def add_image(self, stamp_ns: int, image: T) -> None:
+        if stamp_ns == self._last_stamp_ns:  # unstamped images would all get one pose
+            self._skip("it has the stamp of the image before; make the driver stamp each image")
+            return
+        self._last_stamp_ns = stamp_ns
         if self._images and stamp_ns < self._images[-1][0] - _CLOCK_JUMP_NS:
             self._images.clear()
         self._images.append((stamp_ns, image))

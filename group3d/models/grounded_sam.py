@@ -15,7 +15,7 @@ from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from group3d.models.loading import Runtime, pretrained
 from group3d.types import Array, Mask
 
-SAM_PIXELS = 512  # half of its training size, a quarter of the work, and finer than our voxels
+SAM_PIXELS = 448  # a fifth of the training area, and its attention windows tile this size with no padding
 SAME_BOX_IOU = 0.6
 MAX_BOXES = 40
 

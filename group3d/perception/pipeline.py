@@ -26,7 +26,7 @@ FADING = 0.7
 _GRID_COLUMNS = 40
 _LONG_SIDE = 1280  # no segmenter looks closer, and recent images are kept
 # Keyframes between questions, after a fruitful one and at most. A starter list leaves little to ask for.
-_PATIENCE = {"indoor": (12, 32), "none": (1, 4)}
+_PATIENCE = {"indoor": (12, 32), "none": (4, 4)}
 
 
 @dataclass
@@ -137,17 +137,19 @@ class Perception:
     def _ask(self, view: View, points_m: Array, masks: list[Mask], objects: Sequence[SceneObject], kept: _Kept) -> None:
         self._wait -= 1
         proposer = self._models.proposer
-        if not proposer or (self._wait > 0 and not self._paper):
+        if not proposer or (self._wait > 0 and self._covered and not self._paper):
             return
         if self._errands.pending("proposer") >= self._config.server_requests:
             if not self._paper and self.names:
                 return
             self._errands.collect(True, "proposer")
-        question = (
-            Question("view", view.rgb) if self._paper else self._questioner.choose(view, points_m, masks, objects)
-        )
+        question = Question("view", view.rgb) if self._paper else None
+        if not self._covered:  # with no starter list, every new view counts
+            question = question or self._questioner.new_view(view, points_m, masks, objects)
+        if not question and self._wait <= 0:
+            question = self._questioner.choose(view, points_m, masks, objects)
+            self._wait = self._patience if question else 0
         if question:
-            self._wait = self._patience
             self.questions[question.kind] += 1
             rgb, close_up = question.rgb.copy(), question.kind != "view"
             self._errands.start(
@@ -166,7 +168,7 @@ class Perception:
         if self._kept.get(kept.name, kept) is kept:  # else the name now means a newer view
             self._late.append((kept.name, masks))
         self._patience = self._eager if fruitful else min(2 * self._patience, self._reluctant)
-        self._wait = min(self._wait, self._patience) if fruitful else self._patience
+        self._wait = min(self._wait, self._patience)
 
 
 def checked_labels(labels: Iterable[str], known: int, config: Config) -> list[str]:

@@ -74,14 +74,14 @@ class Questioner:
     ) -> Question | None:
         low, high = np.nanmin(points_m, (0, 1)), np.nanmax(points_m, (0, 1))
         nearby = [o for o in objects if (o.min <= high).all() and (o.max >= low).all()]
-        finders = {"view": self._new_view, "unexplained": self._unexplained, "contested": self._contested}
+        finders = {"view": self.new_view, "unexplained": self._unexplained, "contested": self._contested}
         for _ in range(len(self._kinds)):
             self._kinds.rotate(-1)
             if question := finders[self._kinds[-1]](view, points_m, masks, nearby):
                 return question
         return None
 
-    def _new_view(
+    def new_view(
         self, view: View, points_m: Array, masks: Sequence[Mask], objects: Sequence[SceneObject]
     ) -> Question | None:
         cells = surface_cells(points_m, view.world_T_camera[:3, 3], 1)
