@@ -18,7 +18,7 @@ from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
 
-CANDIDATES = 512  # voxels put to the vote, which bounds the cost of a large object
+CANDIDATES = 1024  # voxels put to the vote, which bounds the cost of a large object
 POINTS = 256
 TRIM = 1
 OUTLIER_NEIGHBOURS = 20

@@ -14,7 +14,7 @@ from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
 
 TOLERANCE_M = 0.05
-TOLERANCE_SHARE = 0.02
+TOLERANCE_SHARE = 0.025
 
 
 class Sight(NamedTuple):

@@ -15,7 +15,7 @@ from group3d.memory.keyframes import Keyframes
 from group3d.types import Array, Mask
 
 MIN_SAMPLES = 8
-SMALL_SAMPLES = 300  # a small mask is never thinned below this
+SMALL_SAMPLES = 450  # a small mask is never thinned below this
 SAMPLES_PER_VOXEL = 1.4  # along each image axis
 
 

@@ -16,7 +16,7 @@ from group3d.memory.growing import Growing
 from group3d.types import Array, View
 
 DEPTH_PIXELS = 80_000  # finer depth adds nothing at the size of a voxel
-EDGE_SHARE = 0.04
+EDGE_SHARE = 0.045
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
