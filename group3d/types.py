@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from group3d.errors import InputError
+from group3d.errors import InputError, ViewError
 from group3d.labels import normalize_label
 
 Array = NDArray[Any]
@@ -18,7 +18,7 @@ Vector3 = tuple[float, float, float]
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """One posed image."""
+    """One image. The map needs its depth and pose; where they are None, `group3d.depth` can estimate them."""
 
     name: str
     stamp_ns: int
@@ -28,8 +28,40 @@ class View:
     """Float depth along z over the field of view of `rgb`, at any resolution. NaN where missing."""
     intrinsics: Array
     """The 3 x 3 camera matrix of `rgb`."""
-    world_T_camera: Array
+    world_T_camera: Array | None
     """4 x 4, from the optical frame (z forward, x right, y down) to the world."""
+    confidence: Array | None = None
+    """For estimated depth, how far each of its pixels can be trusted, in [0, 1]. None for a sensor's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """A view that is not decoded yet, with all that is needed to decide whether it ever will be."""
+
+    name: str
+    stamp_ns: int
+    world_T_camera: Array | None
+    has_depth: bool
+    read: Callable[[], View]
+    """Decodes it, on any thread, or raises ViewError."""
+    role: Literal["keyframe", "support", "undecided"] = "keyframe"
+    """`support` only helps to estimate depth or poses. `undecided` becomes a keyframe by motion, once it has a pose."""
+    frame: str = "map"
+    """The world frame of its pose."""
+    camera: str = ""
+
+    @classmethod
+    def of(cls, view: View) -> Shot:
+        return cls(view.name, view.stamp_ns, view.world_T_camera, view.depth_m is not None, lambda: view)
+
+    @classmethod
+    def unusable(cls, name: str, cause: str) -> Shot:
+        """A keyframe that can only be skipped, so that it is counted and reported like any other."""
+
+        def read() -> View:
+            raise ViewError(cause)
+
+        return cls(name, 0, np.eye(4), True, read)
 
 
 class Mask:

@@ -16,9 +16,10 @@ from sensor_msgs.msg import CameraInfo, Image
 
 from group3d.config import NodeConfig
 from group3d.errors import ViewError
+from group3d.geometry.motion import MotionGate
 from group3d.geometry.transforms import pose_from_quaternion
 from group3d.io.messages import decode_view, stamp_ns
-from group3d.io.pairing import Capture, MotionGate, Pairing
+from group3d.io.pairing import Capture, Pairing
 from group3d.types import View
 from group3d_ros.status import Status
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal, get_args, get_origin
 
 from group3d.config import Config, NodeConfig
+from group3d.config.fields import Settings
 
 INTRODUCTION = """# Settings
 
@@ -33,6 +34,7 @@ def row(name: str) -> str:
 
 
 print(INTRODUCTION)
-node_only = [name for name in NodeConfig.model_fields if name not in Config.model_fields]
-for title, names in (("Everywhere", Config.model_fields), ("The node only", node_only)):
-    print(f"\n## {title}\n\n| Name | Default | Values | Meaning |\n|---|---|---|---|", *map(row, names), sep="\n")
+for section in (*Config.__bases__, NodeConfig):
+    inherited = (Config if section is NodeConfig else Settings).model_fields
+    print(f"\n## {section.__doc__}\n\n| Name | Default | Values | Meaning |\n|---|---|---|---|")
+    print(*(row(name) for name in section.model_fields if name not in inherited), sep="\n")

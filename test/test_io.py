@@ -10,8 +10,9 @@ from rooms import look_at, write_folder
 
 from group3d import read_masks, read_views
 from group3d.errors import InputError, ViewError
+from group3d.geometry.motion import MotionGate
 from group3d.io import messages
-from group3d.io.pairing import WAITING_IMAGES, MotionGate, Pairing
+from group3d.io.pairing import WAITING_IMAGES, Pairing
 
 MS = 1_000_000
 

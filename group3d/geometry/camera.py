@@ -69,7 +69,7 @@ def sample_points(view: View, columns: int, max_depth_m: float) -> Array:
     if np.isnan(z).all():
         raise no_depth_error(max_depth_m)
     camera_T_pixel = np.linalg.inv(resized_intrinsics(view.intrinsics, view.rgb.shape, depth_m.shape))
-    world_T_camera = np.asarray(view.world_T_camera, float)
+    world_T_camera = check_rigid(view.world_T_camera)
     return np.asarray(
         np.stack([u * z, v * z, z], -1) @ (world_T_camera[:3, :3] @ camera_T_pixel).T + world_T_camera[:3, 3]
     )

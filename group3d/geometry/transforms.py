@@ -14,9 +14,11 @@ from group3d.types import Array
 _TOLERANCE = 0.02  # admits matrices that were printed with two decimals
 
 
-def check_rigid(pose: Array) -> None:
-    """Raise ViewError unless `pose` is a rotation and a translation."""
-    pose = np.asarray(pose)
+def check_rigid(pose: Array | None) -> Array:
+    """The pose as floats, or ViewError unless it is a rotation and a translation."""
+    if pose is None:
+        raise ViewError("it has no pose; give one, or estimate it with group3d.reconstruct")
+    pose = np.asarray(pose, float)
     if pose.shape != (4, 4):
         problem = f"it has shape {pose.shape}"
     elif not np.isfinite(pose).all():
@@ -28,7 +30,7 @@ def check_rigid(pose: Array) -> None:
     elif np.linalg.det(pose[:3, :3]) < 0:
         problem = "it mirrors"
     else:
-        return
+        return pose
     raise ViewError(f"the pose is no rigid transform: {problem}; give a 4 x 4 camera-to-world matrix")
 
 

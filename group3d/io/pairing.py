@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from group3d.geometry.transforms import interpolate, motion
+from group3d.geometry.transforms import interpolate
 from group3d.types import Array
 
 T = TypeVar("T")
@@ -104,23 +103,3 @@ class Pairing(Generic[T]):
             return interpolate(self._poses[after - 1], self._poses[after], (stamp_ns - stamps[after - 1]) / gap_ns)
         self._skip("no pose at the image's stamp; publish camera_pose at 2 Hz or more, on the camera's clock")
         return None
-
-
-class MotionGate:
-    """A keyframe is a view from which the camera has moved or turned enough since the last."""
-
-    def __init__(self, distance_m: float, angle_deg: float) -> None:
-        self._distance_m, self._angle_rad = distance_m, math.radians(angle_deg)
-        self._last: Array | None = None
-
-    def admits(self, world_T_camera: Array) -> bool:
-        if self._last is not None:
-            distance_m, angle_rad = motion(self._last, world_T_camera)
-            if distance_m < self._distance_m and angle_rad < self._angle_rad:
-                return False
-        self._last = world_T_camera
-        return True
-
-    def reopen(self) -> None:
-        """Admit the next view wherever it is, because the last keyframe was lost."""
-        self._last = None

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from group3d.config import MAX_NAMES, Config
+from group3d.config import Config
+from group3d.config.fields import MAX_NAMES
 from group3d.errors import ConfigError, InputError, ModelError, first_line
 from group3d.geometry.camera import sample_points, shrunk
 from group3d.labels import normalize_label

@@ -1,0 +1,67 @@
+"""What the sections of the settings share."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from group3d.errors import ConfigError
+from group3d.labels import normalize_label
+
+MAX_NAMES = 2_000
+
+
+def items(value: Any) -> Any:
+    """A list, or comma-separated text as a command line gives it. ROS writes an empty list as `[""]`."""
+    if isinstance(value, str):
+        value = value.strip("[]").split(",")
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        return [item.strip() for item in value if item.strip()]
+    return value
+
+
+def _names(value: Any) -> Any:
+    value = items(value)
+    return (
+        [normalize_label(item) if isinstance(item, str) else item for item in value]
+        if isinstance(value, list)
+        else value
+    )
+
+
+def _pair(text: str) -> str:
+    names = [normalize_label(name) for name in text.split("+")]
+    if len(names) != 2 or not all(names) or names[0] == names[1]:
+        raise ValueError("write two names joined by a plus, such as desk+table")
+    return "+".join(names)
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValidator(items)]
+
+
+class Settings(BaseModel):
+    """Checked on construction: a bad setting raises ConfigError."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            if not problem["loc"]:  # settings that contradict each other
+                raise ConfigError(problem["msg"].removeprefix("Value error, ")) from None
+            name = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                raise self.unknown(name) from None
+            shown = "that" if name == "server_url" else repr(problem["input"])[:80]  # it may hold a password
+            raise ConfigError(f"setting {name} cannot be {shown}: {problem['msg']}") from None
+
+    @classmethod
+    def unknown(cls, name: str) -> ConfigError:
+        close = difflib.get_close_matches(name, cls.model_fields, 1)
+        fix = f"did you mean {close[0]}?" if close else "docs/settings.md lists them all"
+        return ConfigError(f"unknown setting {name!r}; {fix}")

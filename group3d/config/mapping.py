@@ -1,0 +1,31 @@
+"""Settings of the map."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from group3d.config.fields import Names, Pairs, Settings, items
+
+FusionStep = Literal[
+    "linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "sightings", "duplicates"
+]
+PerceptionStep = Literal["novelty", "revisit", "unexplained", "contested"]
+
+
+class MapSettings(Settings):
+    """The map"""
+
+    pin_pairs: Pairs = Field((), description="Names that always share a group, such as `desk+table`")
+    forbid_pairs: Pairs = Field((), description="Names that never share a group, such as `chair+sofa`")
+
+    method: Literal["default", "paper"] = Field("default", description="Our fusion, or the published one")
+    gate: Literal["groups", "label", "none"] = Field("groups", description="Which names may merge")
+    voxel_size_m: float = Field(0.05, ge=0.01, le=0.5, description="Edge of the voxels in which overlap is counted")
+    max_depth_m: float = Field(8.0, gt=0, le=30, description="Depth beyond this counts as missing")
+    ignored_labels: Names = Field(("wall", "floor", "ceiling"), description="Names that never become objects")
+    min_views: int = Field(2, ge=1, description="Sightings an object needs, once that many views have faced it")
+    ablate: Annotated[tuple[FusionStep | PerceptionStep, ...], BeforeValidator(items)] = Field(
+        (), description="Steps of the default method to leave out, to measure their worth"
+    )
