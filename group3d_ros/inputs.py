@@ -5,9 +5,10 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 from geometry_msgs.msg import PoseStamped
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -20,23 +21,15 @@ from group3d.geometry.motion import MotionGate
 from group3d.geometry.transforms import pose_from_quaternion
 from group3d.io.messages import decode_view, stamp_ns
 from group3d.io.pairing import Capture, Pairing
-from group3d.types import View
+from group3d.types import Array, Shot, View
 from group3d_ros.status import Status
 
 _SILENCE_S = 5.0
 
 
-@dataclass(frozen=True, eq=False)
-class Keyframe:
-    capture: Capture[bytes]
-    info: bytes
-    frame: str
-
-    def decode(self, rectified: bool) -> View:
-        image, depth = (deserialize_message(data, Image) for data in (self.capture.image, self.capture.depth))
-        return decode_view(
-            image, depth, deserialize_message(self.info, CameraInfo), self.capture.world_T_camera, rectified
-        )
+def _decode(capture: Capture[bytes], info: bytes, rectified: bool) -> View:
+    image, depth = (deserialize_message(data, Image) for data in (capture.image, capture.depth))
+    return decode_view(image, depth, deserialize_message(info, CameraInfo), capture.world_T_camera, rectified)
 
 
 def _stamp_ns(cdr: bytes) -> int:
@@ -75,7 +68,8 @@ class _Topic:
 
 
 class Inputs:
-    def __init__(self, node: Node, config: NodeConfig, status: Status, emit: Callable[[Keyframe], None]) -> None:
+    def __init__(self, node: Node, config: NodeConfig, status: Status, emit: Callable[[Shot], None]) -> None:
+        self._config = config
         self._node, self._status, self._emit = node, status, emit
         self._pairing = Pairing[bytes](config.max_skew_s, status.skip)
         self.gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg)
@@ -91,6 +85,16 @@ class Inputs:
     def close(self) -> None:
         for topic in self._topics.values():
             self._node.destroy_subscription(topic.subscription)
+
+    def reopen(self) -> None:
+        self.gate.reopen()
+
+    def configure(self, config: NodeConfig) -> None:
+        self.gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg)
+        self._pairing = Pairing[bytes](config.max_skew_s, self._status.skip)
+
+    def frame_T_camera(self, frame: str, camera: str) -> Array | None:
+        return np.eye(4) if frame == camera else None
 
     def watch(self) -> None:
         """Call a few times a second."""
@@ -132,4 +136,6 @@ class Inputs:
             if self._info is None:
                 self._status.skip("no camera_info has arrived; remap camera_info to the colour camera's")
             elif self.gate.admits(capture.world_T_camera):
-                self._emit(Keyframe(capture, self._info, self._frame))
+                stamp, read = _stamp_ns(capture.image), partial(_decode, capture, self._info, self._config.rectified)
+                camera = deserialize_message(self._info, CameraInfo).header.frame_id
+                self._emit(Shot(str(stamp), stamp, capture.world_T_camera, True, read, "keyframe", self._frame, camera))

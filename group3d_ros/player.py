@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
-from group3d.geometry.camera import checked_depth
 from group3d.geometry.transforms import quaternion_of
 from group3d.types import Array, SceneObject, Vector3, View
 from group3d_ros.msg import Object, ObjectArray
@@ -32,19 +31,25 @@ def _image(pixels: Array, encoding: str, header: Header) -> Image:
 
 
 def view_messages(view: View, stamp: Time) -> dict[str, Any]:
-    """One message for each of TOPICS."""
+    """One message for each of TOPICS, but for the depth or the pose of a view that has none."""
     header, (height, width) = Header(stamp=stamp, frame_id="camera_optical"), view.rgb.shape[:2]
-    position = Point(**dict(zip("xyz", view.world_T_camera[:3, 3].tolist(), strict=True)))
-    orientation = Quaternion(**dict(zip("xyzw", quaternion_of(view.world_T_camera).tolist(), strict=True)))
-    depth_mm = np.nan_to_num(checked_depth(view) * 1000).round().astype("<u2")
-    return {
-        "camera_info": CameraInfo(header=header, height=height, width=width, k=view.intrinsics.ravel().tolist()),
-        "camera_pose": PoseStamped(
-            header=Header(stamp=stamp, frame_id="map"), pose=Pose(position=position, orientation=orientation)
-        ),
-        "depth": _image(depth_mm, "16UC1", header),
-        "image": _image(view.rgb, "rgb8", header),
+    messages = {
+        "camera_info": CameraInfo(header=header, height=height, width=width, k=view.intrinsics.ravel().tolist())
     }
+    if view.world_T_camera is not None:
+        position = Point(**dict(zip("xyz", view.world_T_camera[:3, 3].tolist(), strict=True)))
+        orientation = Quaternion(**dict(zip("xyzw", quaternion_of(view.world_T_camera).tolist(), strict=True)))
+        messages["camera_pose"] = PoseStamped(
+            header=Header(stamp=stamp, frame_id="map"), pose=Pose(position=position, orientation=orientation)
+        )
+    if view.depth_m is not None:
+        depth_mm = np.where((view.depth_m > 0) & (view.depth_m < 65.5), view.depth_m * 1000, 0).round().astype("<u2")
+        messages["depth"] = _image(depth_mm, "16UC1", header)
+    return messages | {"image": _image(view.rgb, "rgb8", header)}
+
+
+def _number(text: str) -> float:
+    return int(text) if text.isdigit() else float(text)
 
 
 def _xyz(value: Any) -> Vector3:
@@ -59,11 +64,13 @@ def scene_object(message: Object) -> SceneObject:
 
 
 class Player(Node):  # type: ignore[misc]
-    def __init__(self, qos: Any = 10, **options: Any) -> None:
+    """Publishes `topics` only. The node takes a topic without a publisher as one that the camera lacks."""
+
+    def __init__(self, qos: Any = 10, topics: Collection[str] = tuple(TOPICS), **options: Any) -> None:
         super().__init__("group3d_player", **options)
-        self.camera = {topic: self.create_publisher(kind, topic, qos) for topic, kind in TOPICS.items()}
+        self.camera = {topic: self.create_publisher(TOPICS[topic], topic, qos) for topic in topics}
         self.map = ObjectArray()
-        self.counts: dict[str, int] = {}
+        self.counts: dict[str, float] = {}
         self.problem = ""
         self._reports = 0
         self.create_subscription(ObjectArray, "group3d/objects", lambda message: setattr(self, "map", message), MAP_QOS)
@@ -73,7 +80,7 @@ class Player(Node):  # type: ignore[misc]
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         for status in (status for status in message.status if status.name.endswith("/group3d")):
-            self.counts, self.problem = {entry.key: int(entry.value) for entry in status.values}, status.message
+            self.counts, self.problem = {entry.key: _number(entry.value) for entry in status.values}, status.message
             self._reports += 1
 
     def spin_until(self, done: Callable[[], object], timeout_s: float) -> bool:
@@ -89,7 +96,8 @@ class Player(Node):  # type: ignore[misc]
 
     def send(self, messages: dict[str, Any], pause_s: float) -> None:
         for topic, message in messages.items():
-            self.camera[topic].publish(message)
+            if topic in self.camera:
+                self.camera[topic].publish(message)
         self.spin_until(lambda: False, pause_s)
 
     def play(self, view: View, pause_s: float) -> None:

@@ -41,7 +41,7 @@ class Status:
     def _forget_old(self) -> None:
         self._problems = {kind: p for kind, p in self._problems.items() if time.monotonic() - p[0] < _REMIND_S}
 
-    def message(self, name: str, gauges: Mapping[str, int]) -> DiagnosticStatus:
+    def message(self, name: str, gauges: Mapping[str, float]) -> DiagnosticStatus:
         with self._lock:
             self._forget_old()
             problems, values = [text for _, text in self._problems.values()], {**self._counts, **gauges}
@@ -49,5 +49,5 @@ class Status:
             name=name,
             level=DiagnosticStatus.WARN if problems else DiagnosticStatus.OK,
             message=" | ".join(problems) or "mapping",
-            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+            values=[KeyValue(key=key, value=str(round(value, 3))) for key, value in values.items()],
         )
