@@ -1,0 +1,1 @@
+"""Depth and poses for views that come without them."""
