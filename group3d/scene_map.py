@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 
 from group3d.config import Config
+from group3d.config.mapping import MapSettings
 from group3d.device import resolve_device
-from group3d.errors import ViewError
+from group3d.errors import InputError, ViewError
 from group3d.fusion.engine import Fusion
 from group3d.fusion.identity import Identities
-from group3d.geometry.transforms import check_rigid
+from group3d.fusion.objects import PAPER_MIN_VIEWS
+from group3d.geometry.camera import checked_depth
+from group3d.geometry.cloud import colored_cloud
+from group3d.geometry.mask_depth import fit_to_masks
+from group3d.map_file import MapRecords, Summary, read_map, write_map
 from group3d.memory.fragments import Fragments
-from group3d.memory.groups import constrain, partition
-from group3d.memory.keyframes import Keyframes
+from group3d.memory.keyframes import Keyframes, confidence_image
+from group3d.memory.records import FragmentRecords, KeyframeRecords
+from group3d.memory.thinning import redundant_keyframes
 from group3d.memory.vocabulary import Vocabulary
-from group3d.types import Mask, SceneObject, View
+from group3d.snapshot import Snapshot
+from group3d.types import Array, Mask, SceneObject, View
 
-MAX_KEYFRAMES = 20_000
-MAX_KEYFRAMES_PER_PLACE = 2_000  # comparing the sightings of one object costs their number squared
-PLACE_M = 4.0
+MAX_KEYFRAMES_PER_PLACE = 400  # comparing the sightings of one object costs their number squared
+PLACE_M = 3.0
+THINNED_SHARE = 0.25  # dropping keyframes costs a whole merge, so many go at once
 MAX_MASKS = 1_000
 
 
 class SceneMap:
-    """Not thread-safe: give it to one thread, and share the immutable results of `update`."""
+    """Not thread-safe: give it to one thread, and share the immutable results of `update` and `snapshot`."""
 
-    def __init__(self, config: Config | None = None, groups: Iterable[Iterable[str]] = ()) -> None:
-        self.config = config or Config()
+    def __init__(self, config: Config | None = None, groups: Iterable[Iterable[str]] = (), frame: str = "map") -> None:
+        self.config, self.frame = config or Config(), frame
         self._device, self._identities = resolve_device(self.config.device), Identities()
         self.clear()
         self.set_groups(groups)
@@ -37,49 +45,45 @@ class SceneMap:
     def clear(self) -> None:
         """Forget all views, names and groups. Ids go on counting."""
         self.vocabulary = Vocabulary()
-        self._keyframes = Keyframes(self.config, self._device)
-        self._fragments = Fragments(self.config, self._keyframes, self._device)
-        self._restart_fusion()
-        self._visits: Counter[tuple[float, ...]] = Counter()
-        self._latest: dict[str, int] = {}
+        self._remember(None)
         self.set_groups(())
 
     def __len__(self) -> int:
         """The number of keyframes."""
-        return len(self._keyframes)
+        return len(self.keyframes)
 
     def __contains__(self, view_name: str) -> bool:
         return view_name in self._latest
 
-    def add(self, view: View, masks: Sequence[Mask]) -> None:
-        """Remember a view and its masks. A bad view raises ViewError and changes nothing."""
-        if len(self) >= MAX_KEYFRAMES:
-            raise ViewError(f"the map is full at {MAX_KEYFRAMES} keyframes; start a new one or use fewer views")
+    def add(self, view: View, masks: Sequence[Mask], camera: str = "") -> None:
+        """Remember a view, as newer than all before, and its masks. A bad view raises ViewError and is left out."""
         if len(masks) > MAX_MASKS:
             raise ViewError(f"it has {len(masks)} masks; keep the best {MAX_MASKS} at most")
-        check_rigid(view.world_T_camera)
-        place = tuple(np.floor(np.asarray(view.world_T_camera)[:3, 3] / PLACE_M).tolist())
-        if self._visits[place] >= MAX_KEYFRAMES_PER_PLACE:
-            raise ViewError(f"the map has {MAX_KEYFRAMES_PER_PLACE} views from this place; thin the recording out")
-        self._latest[view.name] = self._keyframes.add(view)
-        self._visits[place] += 1
-        self.add_masks(view.name, masks)
+        if view.confidence is not None:
+            confidence_image(view, checked_depth(view).shape)
+            view = fit_to_masks(view, masks)
+        self._make_room()
+        keyframe = self._latest[view.name] = self.keyframes.add(view, camera)
+        self._add_masks(keyframe, masks, confidence_image(view, tuple(self.keyframes.layout.array[keyframe, 1:])))
 
     def add_masks(self, view_name: str, masks: Sequence[Mask]) -> None:
         """Add further masks to the latest view of this name."""
         if view_name not in self:
             raise ViewError(f"the map has no view named {view_name!r}; add it first")
-        keyframe, index = self._latest[view_name], self.vocabulary.add
-        masks = [mask for mask in masks if mask.label not in self.config.ignored_labels]
-        if new := [mask for mask in masks if not mask.replaces]:
-            self._fragments.add(keyframe, new, [index(mask.label) for mask in new])
+        self._add_masks(self._latest[view_name], masks, None)
+
+    def _add_masks(self, keyframe: int, masks: Sequence[Mask], confidence: Array | None) -> None:
+        index, ignores = self.vocabulary.add, self.config.ignores
+        masks = [mask for mask in masks if not ignores(mask.label)]
+        if new := [mask for mask in masks if not mask.replaces or ignores(mask.replaces.label)]:
+            self._fragments.add(keyframe, new, [index(mask.label) for mask in new], confidence)
         for mask in masks:
-            if old := mask.replaces:
+            if (old := mask.replaces) and not ignores(old.label):
                 self._fragments.rename(keyframe, (index(old.label), old.score), (index(mask.label), mask.score))
 
     def set_groups(self, groups: Iterable[Iterable[str]]) -> None:
         """Say which names could denote one object. Pinned and forbidden pairs overrule them. Objects keep their ids."""
-        self.vocabulary.set_groups(constrain(partition(groups), self.config.pin_pairs, self.config.forbid_pairs))
+        self.vocabulary.set_groups(groups, self.config.pin_pairs, self.config.forbid_pairs)
 
     def update(self) -> tuple[SceneObject, ...]:
         """Merge what was added since the last call and return all objects, best first."""
@@ -89,5 +93,113 @@ class SceneMap:
             self._restart_fusion()
             raise
 
+    def snapshot(self) -> Snapshot:
+        """The objects after an update, with what queries and displays need of them."""
+        objects = self.update()
+        return Snapshot(objects, self.vocabulary.group_names(), self._fusion.whereabouts(), self.frame)
+
+    def correct_poses(self, world_T_camera: Mapping[str, Array]) -> None:
+        """Move each named view, with all that it saw, to its new pose. Views that were not kept are passed over."""
+        known = {self._latest[name]: pose for name, pose in world_T_camera.items() if name in self}
+        if world_T_camera and not known:
+            raise InputError(
+                f"the map has none of these views, such as {next(iter(world_T_camera))!r}; check the names"
+            )
+        self.move_keyframes(known)
+
+    def move_keyframes(self, world_T_camera: Mapping[int, Array]) -> None:
+        """`correct_poses` by position in `keyframes`. One bad pose raises ViewError and changes nothing."""
+        poses = np.reshape([self.keyframes.in_map(pose) for pose in world_T_camera.values()], (-1, 4, 4))
+        if not np.array_equal(poses, self.keyframes.map_T_camera.array[list(world_T_camera)]):
+            self.keyframes.map_T_camera.array[list(world_T_camera)] = poses
+            self._restart_fusion()
+
+    def sketches(self) -> Iterator[View]:
+        """The keyframes as small views, oldest first."""
+        return map(self.keyframes.sketch, range(len(self)))
+
+    def cloud(self, spacing_m: float = 0.03) -> tuple[Array, Array]:
+        """The whole scene as N x 3 points and their N x 3 uint8 colours."""
+        return colored_cloud(self.sketches(), spacing_m)
+
+    def object_points(self) -> dict[int, Array]:
+        """By id, N x 3 points on each object's surface."""
+        return {object_id: place.points_m for object_id, place in self.snapshot().whereabouts.items()}
+
+    def camera_path(self) -> Array:
+        """Each keyframe's world_T_camera, oldest first."""
+        return self.keyframes.world_T_camera()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write all that is needed to go on. Whatever happens meanwhile, `path` holds the old map or the new one."""
+        vocabulary, everything = self.vocabulary, np.arange(len(self))
+        summary = Summary(
+            frame=self.frame,
+            settings=self.config.model_dump(include=set(MapSettings.model_fields)),
+            next_id=self._identities.next_id,
+            names=vocabulary.names,
+            wanted=vocabulary.wanted,
+            groups=vocabulary.given_groups,
+        )
+        write_map(Path(path), MapRecords(summary, *self._records(everything, np.arange(len(self._fragments)))))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], config: Config | None = None) -> SceneMap:
+        """A saved map, with its own settings but for those that were set in `config`."""
+        records, config = read_map(Path(path)), config or Config()
+        # The map's settings alone, so that a file can choose no model and no server.
+        saved = {name: value for name, value in records.summary.settings.items() if name in MapSettings.model_fields}
+        config = type(config)(**saved | config.model_dump(exclude_unset=True))
+        scene = cls(config, records.summary.groups, records.summary.frame)
+        scene._identities.next_id, scene.vocabulary.wanted = records.summary.next_id, records.summary.wanted
+        for name in records.summary.names:
+            scene.vocabulary.add(name)
+        scene._remember((records.keyframes, records.fragments))
+        return scene
+
+    def _make_room(self) -> None:
+        """Drop the keyframes that add least, when the map or the latest keyframe's place has too many."""
+        cameras_m = self.keyframes.map_T_camera.array[:, :3, 3]
+        if full := len(self) >= self.config.max_keyframes:
+            crowd = np.arange(len(self))
+        elif len(self) % (MAX_KEYFRAMES_PER_PLACE // 4) == 0:  # seldom, as a place may have nothing to give up
+            crowd = np.flatnonzero((np.abs(cameras_m - cameras_m[-1:]) < PLACE_M).all(1))
+        else:
+            return
+        if full or len(crowd) >= MAX_KEYFRAMES_PER_PLACE:
+            limit = self.config.max_keyframes if full else MAX_KEYFRAMES_PER_PLACE
+            self._thin(crowd, len(crowd) - int((1 - THINNED_SHARE) * limit))
+        if len(self) >= self.config.max_keyframes:
+            raise ViewError(f"the map is full: its objects need all {len(self)} keyframes; raise max_keyframes")
+
+    def _thin(self, crowd: Array, count: int) -> None:
+        self.update()
+        roster, keyframe = self._fusion.roster, self._fragments.keyframe
+        needed = max(self.config.min_views, PAPER_MIN_VIEWS if self.config.method == "paper" else 3)
+        sightings = [cluster.views for cluster in roster.published()]
+        if not (dropped := redundant_keyframes(self.keyframes.map_T_camera.array, crowd, count, sightings, needed)):
+            return
+        # What was seen through goes for good, as the views that saw through it may go too.
+        kept = [np.zeros(0, int)]
+        for cluster in (cluster for cluster in roster.clusters.values() if not cluster.gone):
+            kept.append(cluster.current[~np.isin(keyframe[cluster.current], dropped)])
+            if len(kept[-1]):
+                self._fragments.first_seen_ns[kept[-1][keyframe[kept[-1]].argmin()]] = cluster.seen_ns[0]
+        self._remember(self._records(np.setdiff1d(np.arange(len(self)), dropped), np.sort(np.concatenate(kept))))
+
+    def _records(self, keyframes: Array, fragments: Array) -> tuple[KeyframeRecords, FragmentRecords]:
+        return self.keyframes.records(keyframes), self._fragments.records(fragments, keyframes)
+
+    def _remember(self, records: tuple[KeyframeRecords, FragmentRecords] | None) -> None:
+        """Replace the memories."""
+        keyframes = Keyframes(self.config, self._device)
+        fragments = Fragments(self.config, keyframes, self._device)
+        if records:
+            keyframes.restore(records[0])
+            fragments.restore(records[1])
+        self.keyframes, self._fragments = keyframes, fragments
+        self._latest = {name: index for index, name in enumerate(keyframes.names)}
+        self._restart_fusion()
+
     def _restart_fusion(self) -> None:
-        self._fusion = Fusion(self.config, self.vocabulary, self._keyframes, self._fragments, self._identities)
+        self._fusion = Fusion(self.config, self.vocabulary, self.keyframes, self._fragments, self._identities)

@@ -111,3 +111,6 @@ class SceneObject:
     max: Vector3
     """`min` and `max` are the object's own axis-aligned extent."""
     views: int
+    first_seen_ns: int
+    last_seen_ns: int
+    """The stamps of the first and the last view that detected it."""

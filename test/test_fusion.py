@@ -6,7 +6,7 @@ import pytest
 import torch
 from rooms import FURNITURE, GROUPS, Thing, assert_finds, assert_same, look_at, noisy_room, orbit, record, render
 
-from group3d import Config, Mask, SceneMap, scene_map
+from group3d import Config, Mask, SceneMap
 from group3d.errors import ViewError
 from group3d.fusion import engine
 from group3d.fusion.overlap import shared_voxels
@@ -60,7 +60,7 @@ def test_the_papers_merge_equals_algorithm_one(seed, gate):
     names = [scene.vocabulary.names[label] for label in scene._fragments.label]
     head = {name: group[0] for group in GROUPS for name in group}
     group = [{"groups": head.get(name, name), "label": name, "none": ""}[gate] for name in names]
-    clusters = scene._fusion._roster.clusters.values()
+    clusters = scene._fusion.roster.clusters.values()
     assert sorted(cluster.fragments.tolist() for cluster in clusters) == algorithm_one(voxel_sets(scene), group)
     if gate == "groups":
         assert objects and all(len({head.get(name, name) for name in item.labels}) == 1 for item in objects)
@@ -100,7 +100,7 @@ def test_updating_after_every_view_equals_one_update(seed, method):
         scene.add(view, masks)
         ids = [item.id for item in scene.update()]
         assert len(set(ids)) == len(ids)
-        now = {cluster.id for cluster in scene._fusion._roster.clusters.values() if cluster.id}
+        now = {cluster.id for cluster in scene._fusion.roster.clusters.values() if cluster.id}
         assert not now & retired
         retired, alive = retired | (alive - now), now
     assert_same(scene.update(), mapped(recording, method=method).update())
@@ -245,14 +245,6 @@ def test_an_update_that_fails_half_way_loses_nothing(recording, monkeypatch):
         patch.setattr(engine, "voted_shapes", lambda *_: 1 / 0)
         scene.update()
     assert_finds(scene.update(), FURNITURE)
-
-
-def test_too_many_views_from_one_place_are_refused(recording, monkeypatch):
-    monkeypatch.setattr(scene_map, "MAX_KEYFRAMES_PER_PLACE", 3)
-    scene = mapped(recording[:1] * 3 + recording[6:7])
-    with pytest.raises(ViewError, match="thin the recording out"):
-        scene.add(*recording[0])
-    assert len(scene) == 4
 
 
 def test_depth_and_masks_may_have_any_resolution():

@@ -13,6 +13,9 @@ from group3d.config.models import ModelSettings
 class Config(ModelSettings, DepthSettings, MapSettings, InputSettings):
     """Checked on construction: a bad setting raises ConfigError."""
 
+    def ignores(self, label: str) -> bool:
+        return label in self.ignored_labels and label not in self.labels and label not in self.extra_labels
+
 
 class NodeConfig(Config):
     """The node only"""

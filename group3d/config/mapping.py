@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from group3d.config.fields import Names, Pairs, Settings, items
 
 FusionStep = Literal[
-    "linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "sightings", "duplicates"
+    "linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "sightings", "duplicates", "changes"
 ]
 PerceptionStep = Literal["novelty", "revisit", "unexplained", "contested"]
 
@@ -24,8 +24,12 @@ class MapSettings(Settings):
     gate: Literal["groups", "label", "none"] = Field("groups", description="Which names may merge")
     voxel_size_m: float = Field(0.05, ge=0.01, le=0.5, description="Edge of the voxels in which overlap is counted")
     max_depth_m: float = Field(8.0, gt=0, le=30, description="Depth beyond this counts as missing")
-    ignored_labels: Names = Field(("wall", "floor", "ceiling"), description="Names that never become objects")
+    ignored_labels: Names = Field(
+        ("wall", "floor", "ceiling", "person", "man", "woman", "child", "boy", "girl", "human"),
+        description="Names that never become objects, unless `labels` or `extra_labels` has them",
+    )
     min_views: int = Field(2, ge=1, description="Sightings an object needs, once that many views have faced it")
+    max_keyframes: int = Field(1500, ge=8, le=20_000, description="The memory budget, at about 0.5 MB a keyframe")
     ablate: Annotated[tuple[FusionStep | PerceptionStep, ...], BeforeValidator(items)] = Field(
         (), description="Steps of the default method to leave out, to measure their worth"
     )

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from group3d.config import Config
+from group3d.fusion.changes import Changes
 from group3d.fusion.evidence import label_evidence
-from group3d.fusion.identity import Identities
+from group3d.fusion.identity import Identities, inherit_ids
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.linkage import linkage_clusters
 from group3d.fusion.objects import Cluster, describe
@@ -22,6 +23,7 @@ from group3d.fusion.visibility import views_of
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.memory.vocabulary import Vocabulary
+from group3d.snapshot import Whereabouts
 from group3d.types import Array, SceneObject
 
 _BATCH_CLUSTERS = 256  # bounds the working memory of a large update
@@ -36,7 +38,9 @@ class Fusion:
         self._survey = Survey(keyframes)
         self._lifted = LiftedFragments(fragments, keyframes, config.voxel_size_m)
         self._graph = OverlapGraph(self._lifted, keyframes.depth_mm.tensor.device)
-        self._roster = Roster(identities, drop_repeats=not self._paper and "duplicates" not in config.ablate)
+        self._changes = Changes(fragments, keyframes, self._lifted, config.max_depth_m)
+        self._watchful, self._identities = not self._paper and "changes" not in config.ablate, identities
+        self.roster = Roster(self._identify, drop_repeats=not self._paper and "duplicates" not in config.ablate)
         self._clusters: dict[Component, list[Cluster]] = {}
         self._gates = np.zeros(0, int)
 
@@ -45,19 +49,51 @@ class Fusion:
         changed = self._observe(new_views)
         renamed, self._fragments.renamed = np.array(self._fragments.renamed, int), []
         dirty = np.concatenate([self._regated(renamed), self._lifted.catch_up()])
+        if self._watchful:
+            outdated = self._outdated(self._changes.catch_up(), dirty)
+            dirty = np.union1d(dirty, self._whole_components(outdated)) if len(outdated) else dirty
         if len(dirty):
             ended, clusters = self._merge(dirty, set(renamed.tolist()))
-            self._roster.remove(ended)
+            self.roster.remove(ended)
             changed = list(dict.fromkeys([c for c in changed if c not in ended] + clusters))
         for cluster in changed:
-            draft = describe(cluster, self._vocabulary.names, self._keyframes.origin_m, self._survey, self._config)
-            self._roster.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
-        return self._roster.publish()
+            onlookers = cluster.views.union(cluster.surroundings.onlookers if cluster.surroundings else ())
+            cluster.floor_m, cluster.whereabouts = self._survey.floor_m(np.fromiter(onlookers, int)), None
+            draft = describe(cluster, self._vocabulary.names, self._keyframes.origin_m, self._config)
+            self.roster.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
+        return self.roster.publish()
+
+    def whereabouts(self) -> dict[int, Whereabouts]:
+        """Of each published object, by id."""
+        origin_m, cameras_m = self._keyframes.origin_m, self._keyframes.map_T_camera.array[:, :3, 3]
+        for cluster in self.roster.published():
+            cluster.whereabouts = cluster.whereabouts or Whereabouts(
+                cluster.shape.points_m.T + (origin_m + cluster.shape.anchor_m),
+                cameras_m[sorted(cluster.views)] + origin_m,
+                cluster.floor_m + origin_m[2],
+            )
+        return {cluster.id: cluster.whereabouts for cluster in self.roster.published() if cluster.whereabouts}
+
+    def _identify(self, cluster: Cluster) -> int:
+        cluster.id = self._fragments.object_id[cluster.fragments] = cluster.id or self._identities.fresh()
+        return cluster.id
+
+    def _current(self, fragments: Array) -> Array:
+        return self._changes.current(fragments) if self._watchful else fragments
+
+    def _is_current(self, cluster: Cluster) -> bool:
+        return len(self._current(cluster.fragments)) == (0 if cluster.gone else len(cluster.current))
+
+    def _outdated(self, judged: Array, dirty: Array) -> Array:
+        """A fragment of each cluster that the latest verdicts show to have changed."""
+        components = {self._graph.component_of[fragment] for fragment in np.setdiff1d(judged, dirty).tolist()}
+        clusters = (cluster for component in components for cluster in self._clusters[component])
+        return np.array([cluster.fragments[0] for cluster in clusters if not self._is_current(cluster)], int)
 
     def _observe(self, new_views: Array) -> list[Cluster]:
         """Show the new keyframes to the known clusters that they face, and return those."""
-        slots, _ = views_of(self._keyframes, new_views, self._roster.spheres_m.array, self._config.max_depth_m)
-        faced = [self._roster.clusters[slot] for slot in np.unique(slots).tolist()]
+        slots, _ = views_of(self._keyframes, new_views, self.roster.spheres_m.array, self._config.max_depth_m)
+        faced = [self.roster.clusters[slot] for slot in np.unique(slots).tolist()]
         self._look([c.surroundings for c in faced if c.surroundings], new_views)
         return faced
 
@@ -73,6 +109,9 @@ class Fusion:
             fragments = np.union1d(
                 fragments, np.flatnonzero(np.isin(self._fragments.label[: len(self._lifted)], moved))
             )
+        return self._whole_components(fragments)
+
+    def _whole_components(self, fragments: Array) -> Array:
         components = {self._graph.component_of[fragment] for fragment in fragments.tolist()}
         return np.unique(np.concatenate([fragments, *(component.fragments for component in components)]))
 
@@ -82,13 +121,14 @@ class Fusion:
         before = {c.fragments.tobytes(): c for component in ended for c in self._clusters.pop(component)}
         parts = self._partition(components)
         known = {key: c for key, c in before.items() if not renamed or renamed.isdisjoint(c.fragments.tolist())}
+        known = {key: cluster for key, cluster in known.items() if self._is_current(cluster)}
         fresh = [part for group in parts for part in group if part.tobytes() not in known]
         for start in range(0, len(fresh), _BATCH_CLUSTERS):
             known |= {c.fragments.tobytes(): c for c in self._measure(fresh[start : start + _BATCH_CLUSTERS])}
         for component, group in zip(components, parts, strict=True):
             self._clusters[component] = [known[part.tobytes()] for part in group]
         after = [cluster for component in components for cluster in self._clusters[component]]
-        ids = Identities.inherit([(c.id, c.fragments) for c in before.values() if c.id], [c.fragments for c in after])
+        ids = inherit_ids(self._fragments.object_id, [cluster.fragments for cluster in after])
         for cluster, inherited in zip(after, ids, strict=True):
             cluster.id = inherited
         return set(before.values()) - set(after), after
@@ -99,7 +139,9 @@ class Fusion:
         counts, keyframe, veto = self._lifted.voxel_counts, self._fragments.keyframe, "veto" not in self._config.ablate
         return [linkage_clusters(component, counts, keyframe, veto) for component in components]
 
-    def _measure(self, parts: list[Array]) -> list[Cluster]:
+    def _measure(self, wholes: list[Array]) -> list[Cluster]:
+        present = list(map(self._current, wholes))
+        parts = [part if len(part) else whole for part, whole in zip(present, wholes, strict=True)]
         fragments, keyframes = self._fragments, self._keyframes
         keyframe, label, score = fragments.keyframe, fragments.label, fragments.score.array
         places: Sequence[Surroundings | None]
@@ -110,7 +152,15 @@ class Fusion:
             cameras_m = keyframes.map_T_camera.array[:, :3, 3]
             places = placed = place_probes(shapes, np.array([cameras_m[keyframe[part]].mean(0) for part in parts]))
             self._look(placed, np.arange(len(keyframes)))
-        return [
-            Cluster(p, frozenset(keyframe[p].tolist()), label_evidence(label[p], score[p], keyframe[p]), shape, place)
-            for p, shape, place in zip(parts, shapes, places, strict=True)
-        ]
+        clusters = []
+        for whole, now, part, shape, place in zip(wholes, present, parts, shapes, places, strict=True):
+            views = keyframe[part]
+            first_ns, last_ns = (
+                fragments.first_seen_ns[whole[keyframe[whole].argmin()]],
+                keyframes.stamp_ns.array[views.max()],
+            )
+            evidence, seen_ns = label_evidence(label[part], score[part], views), (int(first_ns), int(last_ns))
+            clusters.append(
+                Cluster(whole, part, not len(now), frozenset(views.tolist()), seen_ns, evidence, shape, place)
+            )
+        return clusters

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
+
+import numpy as np
 
 from group3d.types import Array
 
@@ -12,17 +13,23 @@ class Identities:
     """An id follows most of its fragments. On a merge the older id survives, and no id is given twice."""
 
     def __init__(self) -> None:
-        self._next_id = 1
+        self.next_id = 1
 
     def fresh(self) -> int:
-        self._next_id += 1
-        return self._next_id - 1
+        self.next_id += 1
+        return self.next_id - 1
 
-    @staticmethod
-    def inherit(before: Sequence[tuple[int, Array]], after: Sequence[Array]) -> list[int | None]:
-        """The id, if any, that each new cluster takes over from the (id, fragments) pairs that it replaces."""
-        home = {fragment: index for index, fragments in enumerate(after) for fragment in fragments.tolist()}
-        ids: list[int | None] = [None] * len(after)
-        for old_id, fragments in sorted(before, key=lambda pair: -pair[0]):
-            ids[Counter(home[fragment] for fragment in fragments.tolist()).most_common(1)[0][0]] = old_id
-        return ids
+
+def inherit_ids(object_id: Array, clusters: Sequence[Array]) -> list[int]:
+    """The id that each cluster takes over from its fragments, or 0. Writes it back to the column `object_id`."""
+    members, sizes = np.concatenate(clusters), [len(cluster) for cluster in clusters]
+    home, oldest = np.repeat(np.arange(len(clusters)), sizes), np.array([cluster[0] for cluster in clusters])
+    pairs, counts = np.unique(object_id[members] * len(clusters) + home, return_counts=True)
+    old_id, heir = np.divmod(pairs, len(clusters))
+    order = np.lexsort((oldest[heir], -counts, old_id))
+    best = order[np.unique(old_id[order], return_index=True)[1]]
+    ids = np.zeros(len(clusters), int)
+    for index in best[old_id[best] > 0][::-1].tolist():
+        ids[heir[index]] = old_id[index]
+    object_id[members] = ids[home]
+    return list(ids.tolist())

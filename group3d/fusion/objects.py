@@ -13,7 +13,7 @@ from group3d.config import Config
 from group3d.fusion.evidence import Evidence
 from group3d.fusion.shapes import Shape
 from group3d.fusion.surroundings import Surroundings
-from group3d.fusion.survey import Survey
+from group3d.snapshot import Whereabouts
 from group3d.types import Array, SceneObject, Vector3
 
 PAPER_MIN_VIEWS = 4
@@ -27,12 +27,21 @@ class Cluster:
     """Fragments that are one object, and all that was derived from them."""
 
     fragments: Array
+    current: Array
+    """Those since it last changed, from which the rest is derived. All of them if it is gone."""
+    gone: bool
     views: frozenset[int]
+    seen_ns: tuple[int, int]
+    """The first and the last sighting."""
     evidence: dict[int, Evidence]
     shape: Shape
     surroundings: Surroundings | None
     """None under the paper's method."""
-    id: int | None = None
+    id: int = 0
+    """0 until it is first published."""
+    floor_m: float = math.nan
+    """The height of the floor around it."""
+    whereabouts: Whereabouts | None = None
 
 
 def _scores(cluster: Cluster, chances: int | None) -> dict[int, float]:
@@ -50,11 +59,11 @@ def _stands_on(floor_m: float, box_m: Array) -> bool:
     return bool(-min(0.15, height_m) < gap_m < min(0.6, 0.1 + 0.5 * height_m))
 
 
-def _completed(cluster: Cluster, place: Surroundings, survey: Survey, config: Config) -> tuple[Array, Array]:
+def _completed(cluster: Cluster, place: Surroundings, config: Config) -> tuple[Array, Array]:
     """The box and the aligned extent, carried down to the floor and back to the wall."""
     shape = cluster.shape
     box_m, extent_m = shape.box_m.copy(), shape.extent_m.copy()
-    floor_m = survey.floor_m(np.fromiter(place.onlookers | cluster.views, int)) - shape.anchor_m[2]
+    floor_m = cluster.floor_m - shape.anchor_m[2]
     if "floor" not in config.ablate and _stands_on(floor_m, box_m):
         box_m[0, 2] = extent_m[0, 2] = floor_m
     # Corners are often unseen, so the truth lies between the seen points' extent and the hull of their box.
@@ -76,15 +85,14 @@ def _vector(values: Array) -> Vector3:
     return round(x, 4), round(y, 4), round(z, 4)
 
 
-def describe(
-    cluster: Cluster, names: Sequence[str], origin_m: Array, survey: Survey, config: Config
-) -> SceneObject | None:
-    """The cluster as an object with no id yet, or None if it was seen too seldom."""
+def describe(cluster: Cluster, names: Sequence[str], origin_m: Array, config: Config) -> SceneObject | None:
+    """The cluster as an object with no id yet, or None if it is gone or was seen too seldom."""
     shape, place = cluster.shape, cluster.surroundings
-    chances = len(place.chances | cluster.views) if place else None
-    if len(cluster.views) < (min(config.min_views, chances) if chances else max(config.min_views, PAPER_MIN_VIEWS)):
+    chances = len(place.chances_since_arrival(min(cluster.views)) | cluster.views) if place else None
+    needed = min(config.min_views, chances) if chances else max(config.min_views, PAPER_MIN_VIEWS)
+    if cluster.gone or len(cluster.views) < needed:
         return None
-    box_m, extent_m = _completed(cluster, place, survey, config) if place else (shape.box_m, shape.extent_m)
+    box_m, extent_m = _completed(cluster, place, config) if place else (shape.box_m, shape.extent_m)
     scores = _scores(cluster, None if "sightings" in config.ablate else chances)
     labels = {names[label]: round(score, 4) for label, score in scores.items()}
     label, anchor_m = next(iter(labels)), origin_m + shape.anchor_m
@@ -101,4 +109,6 @@ def describe(
         min=_vector(anchor_m + extent_m[0] - padding_m),
         max=_vector(anchor_m + extent_m[1] + padding_m),
         views=len(cluster.views),
+        first_seen_ns=cluster.seen_ns[0],
+        last_seen_ns=cluster.seen_ns[1],
     )

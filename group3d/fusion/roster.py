@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from group3d.fusion.identity import Identities
 from group3d.fusion.objects import Cluster
 from group3d.geometry.boxes import aligned_overlap
 from group3d.memory.growing import Growing
@@ -34,8 +33,8 @@ def _repeats(these: Array, others: Array) -> Array:
 class Roster:
     """Each cluster has a slot in two tables, so that finding those near a change takes no Python loop."""
 
-    def __init__(self, identities: Identities, drop_repeats: bool) -> None:
-        self._identities, self._drop_repeats = identities, drop_repeats
+    def __init__(self, identify: Callable[[Cluster], int], drop_repeats: bool) -> None:
+        self._identify, self._drop_repeats = identify, drop_repeats
         self.clusters: dict[int, Cluster] = {}
         self.spheres_m = Growing(torch.float64, 4)
         self._rows = Growing(torch.float64, 9)
@@ -79,7 +78,7 @@ class Roster:
     def publish(self) -> tuple[SceneObject, ...]:
         """Judge the objects near a change anew, and return all objects, best first."""
         slots = self._touching(self._disturbed)
-        self._disturbed = []
+        self._disturbed, due = [], []
         for batch in np.split(slots, range(256, len(slots), 256)):
             rows = self._rows.array[batch]
             rivals = self._rows.array[self._touching(rows[:, :6].reshape(-1, 2, 3))]
@@ -87,10 +86,13 @@ class Roster:
                 if repeat:
                     self._published.pop(slot, None)
                 elif slot not in self._published:
-                    cluster = self.clusters[slot]
-                    cluster.id = cluster.id or self._identities.fresh()
-                    self._published[slot] = replace(self._drafts[slot], id=cluster.id)
+                    due.append(slot)
+        for slot in sorted(due, key=lambda slot: self.clusters[slot].fragments[0]):  # the first seen gets the older id
+            self._published[slot] = replace(self._drafts[slot], id=self._identify(self.clusters[slot]))
         return tuple(sorted(self._published.values(), key=lambda item: (-item.score, item.id)))
+
+    def published(self) -> list[Cluster]:
+        return [self.clusters[slot] for slot in self._published]
 
     def _touching(self, boxes: Collection[Array]) -> Array:
         """The slots of the objects within the bounds of all `boxes`."""

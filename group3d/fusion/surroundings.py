@@ -19,6 +19,8 @@ from group3d.types import Array
 
 SURFACE_PROBES = 32
 VISIBLE_SHARE = 0.4
+VACANT_SHARE = 0.6
+MIN_VACANT_VIEWS = 3
 STEP_M = 0.08
 STEPS = 10
 MIN_OPEN_STEPS = 3
@@ -46,8 +48,17 @@ class Surroundings:
     """Keyframes that face the object's place."""
     chances: set[int] = field(default_factory=set)
     """Those of them from which it was not hidden."""
+    vacant: set[int] = field(default_factory=set)
+    """Those that saw through it."""
     counts: Array = field(default_factory=lambda: np.zeros((2, STEPS, _LINES.shape[1]), np.float32))
     """How often each probe behind the object was seen, and seen through."""
+
+    def chances_since_arrival(self, first_sighting: int) -> set[int]:
+        """Views from before an object was put there are no evidence against it."""
+        vacant = sorted(view for view in self.vacant if view < first_sighting)
+        if len(vacant) < MIN_VACANT_VIEWS:
+            return self.chances
+        return {view for view in self.chances if view > vacant[-1]}
 
     def hidden_depth_m(self, shape: Shape) -> float:
         """How far an object of which only the front was seen must reach back to meet the wall.
@@ -99,9 +110,12 @@ def observe(places: list[Surroundings], candidates: Array, keyframes: Keyframes,
     sight = look(keyframes, views, owners, np.array([place.anchor_m for place in places]), probes_m)
     verdicts = torch.stack([sight.seen, sight.through], 1).float()
     counts = verdicts.new_zeros((len(places), *verdicts.shape[1:])).index_add_(0, on_device(owners, verdicts), verdicts)
-    visible = (verdicts[:, :, :SURFACE_PROBES].sum((1, 2)) >= VISIBLE_SHARE * SURFACE_PROBES).cpu().numpy()
+    seen, through = verdicts[:, :, :SURFACE_PROBES].sum(2).cpu().numpy().T
+    visible = seen + through >= VISIBLE_SHARE * SURFACE_PROBES
+    vacant = visible & (through >= VACANT_SHARE * (seen + through))
     bounds = owners.searchsorted(np.arange(len(places) + 1)).tolist()
     for place, count, start, end in zip(places, counts.cpu().numpy(), bounds, bounds[1:], strict=False):
         place.counts += count[:, SURFACE_PROBES:].reshape(place.counts.shape)
         place.onlookers.update(views[start:end].tolist())
         place.chances.update(views[start:end][visible[start:end]].tolist())
+        place.vacant.update(views[start:end][vacant[start:end]].tolist())

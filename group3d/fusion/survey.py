@@ -52,16 +52,21 @@ class Survey:
 
     def _surface(self, views: Array) -> tuple[Tensor, Tensor]:
         """On a coarse grid, the vectors from the camera to the surface and its normals: views x 3 x cells."""
-        pool = self._keyframes.depth_mm.tensor
-        offset, height, width = on_device(self._keyframes.layout.array[views].T, pool)[:, :, None, None, None]
-        steps = 2 * torch.arange(_GRID, device=pool.device) + 1
-        u, v = steps * width // (2 * _GRID), steps[:, None] * height // (2 * _GRID)
-        z = pool.take(offset + v * width + u).double() / 1000
-        a, b, c = on_device(self._keyframes.map_R_pixel(views), pool)[..., None, None].unbind(2)
-        rays_m = (a * u + b * v + c) * z.where(z > 0, torch.nan)
+        rays_m = surface_grid(self._keyframes, views, _GRID)
         down, right = rays_m[..., 2:, 1:-1] - rays_m[..., :-2, 1:-1], rays_m[..., 1:-1, 2:] - rays_m[..., 1:-1, :-2]
         normals = torch.linalg.cross(down, right, dim=1).flatten(2)
         return rays_m[..., 1:-1, 1:-1].flatten(2), normals / normals.square().sum(1, keepdim=True).sqrt()
+
+
+def surface_grid(keyframes: Keyframes, views: Array, side: int) -> Tensor:
+    """The vectors from each camera to its surface, on a grid: views x 3 x side x side. NaN without depth."""
+    pool = keyframes.depth_mm.tensor
+    offset, height, width = on_device(keyframes.layout.array[views].T, pool)[:, :, None, None, None]
+    steps = 2 * torch.arange(side, device=pool.device) + 1
+    u, v = steps * width // (2 * side), steps[:, None] * height // (2 * side)
+    z = pool.take(offset + v * width + u).double() / 1000
+    a, b, c = on_device(keyframes.map_R_pixel(views), pool)[..., None, None].unbind(2)
+    return (a * u + b * v + c) * z.where(z > 0, torch.nan)
 
 
 def _lowest_level(rays_m: Tensor, normals: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from group3d.errors import InputError
+from group3d.files import replacing
 from group3d.types import SceneObject
 
 _PALETTE = (
@@ -39,13 +40,8 @@ def prepare_folder(folder: Path) -> None:
 
 def write_file(path: Path, content: bytes) -> None:
     """A failed write leaves the earlier file whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with replacing(path) as partial:
         partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another folder") from None
 
 
 def write_objects(path: Path, objects: Sequence[SceneObject], frame: str = "map") -> None:

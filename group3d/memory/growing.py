@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from group3d.types import Array
+
+
+def run_starts(lengths: Array) -> Array:
+    """Where each run starts when they lie end to end."""
+    return np.asarray(lengths.cumsum() - lengths)
 
 
 class Growing:
@@ -37,6 +43,13 @@ class Growing:
             self._host[start:end] = rows
         self._length = end
         return start
+
+    def runs(self, starts: Array, lengths: Array) -> Array:
+        """These ascending runs of rows, end to end, on the host. If that is all rows, it may be no copy."""
+        rows = self.tensor.cpu().numpy()
+        if lengths.sum() == len(rows):
+            return rows
+        return np.concatenate([rows[:0], *(rows[a : a + n] for a, n in zip(starts, lengths, strict=True))])
 
     @property
     def tensor(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The keyframe memory: a pose and a small depth image for each view."""
+"""The keyframe memory: a pose, a small depth image and a thumbnail for each view, oldest first."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ import torch
 
 from group3d.config import Config
 from group3d.errors import ViewError
-from group3d.geometry.camera import checked_depth, no_depth_error, resized_intrinsics
+from group3d.geometry.camera import checked_depth, nearest_pixels, no_depth_error, resized_intrinsics
+from group3d.geometry.transforms import check_rigid
 from group3d.geometry.voxels import GRID_REACH
-from group3d.memory.growing import Growing
+from group3d.memory.growing import Growing, run_starts
+from group3d.memory.records import KeyframeRecords
 from group3d.types import Array, View
 
 DEPTH_PIXELS = 80_000  # finer depth adds nothing at the size of a voxel
+THUMBNAIL_SIDE = 128
 EDGE_SHARE = 0.045
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
@@ -39,12 +42,36 @@ def _depth_image(depth_m: Array, max_depth_m: float) -> Array:
     return np.negative(signed, out=signed, where=behind_mm > depth_mm // round(1 / EDGE_SHARE))
 
 
+def _resampled(image: Array, shape: tuple[int, ...]) -> Array:
+    return image.take(nearest_pixels(image.shape[0], shape[0]), 0).take(nearest_pixels(image.shape[1], shape[1]), 1)
+
+
+def _thumbnail(rgb: Array) -> Array:
+    scale = min(1, THUMBNAIL_SIDE / max(rgb.shape[:2]))
+    return _resampled(rgb, tuple(max(2, round(scale * side)) for side in rgb.shape[:2]))
+
+
+def confidence_image(view: View, shape: tuple[int, ...]) -> Array | None:
+    """The view's confidence on a keyframe's depth grid."""
+    if view.confidence is None:
+        return None
+    if np.shape(view.confidence) != np.shape(view.depth_m):  # type: ignore[arg-type]
+        raise ViewError(f"the confidence has shape {np.shape(view.confidence)}; give it the shape of the depth")
+    return np.nan_to_num(_resampled(view.confidence, shape).astype(np.float32)).clip(0, 1)
+
+
 class Keyframes:
     """Poses are relative to `origin_m`, the first camera's voxel, so that far-off maps lose no precision."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
         self._config = config
         self.origin_m = np.zeros(3)
+        self.names: list[str] = []
+        self.cameras: list[str] = []
+        self.thumbnails: list[Array] = []
+        self.stamp_ns = Growing(torch.int64)
+        self.confidence = Growing(torch.float64)
+        """The mean over its depth; 1 for a sensor's."""
         self.map_T_camera = Growing(torch.float64, 4, 4)
         self.intrinsics = Growing(torch.float64, 3, 3)
         self.layout = Growing(torch.int64, 3)
@@ -54,19 +81,38 @@ class Keyframes:
     def __len__(self) -> int:
         return len(self.layout)
 
-    def add(self, view: View) -> int:
+    def add(self, view: View, camera: str) -> int:
         """Store the view and return its index, or raise ViewError and store nothing."""
         depth_mm = _depth_image(checked_depth(view), self._config.max_depth_m)
-        pose, voxel_m = np.array(view.world_T_camera, float), self._config.voxel_size_m
+        confidence, voxel_m = confidence_image(view, depth_mm.shape), self._config.voxel_size_m
+        if not isinstance(view.stamp_ns, int | np.integer) or abs(int(view.stamp_ns)) >= 2**63:
+            raise ViewError(f"the stamp is {view.stamp_ns!r}; give whole nanoseconds")
         if not len(self):
-            self.origin_m = np.round(pose[:3, 3] / voxel_m) * voxel_m
-        # Rounded to a micrometre, the pose is the same number wherever the world's origin lies.
-        pose[:3, 3] = np.round(pose[:3, 3] - self.origin_m, 6)
-        if np.abs(pose[:3, 3]).max() > (reach_m := 0.95 * GRID_REACH * voxel_m):
-            raise ViewError(f"the pose is over {reach_m / 1000:.0f} km from the first one; check that it is in metres")
+            self.origin_m = np.round(check_rigid(view.world_T_camera)[:3, 3] / voxel_m) * voxel_m
+        pose = self.in_map(view.world_T_camera)
+        offset = self.depth_mm.extend(depth_mm.ravel())  # first, as only the device's memory can run out
+        self.names.append(str(view.name))
+        self.cameras.append(camera)
+        self.thumbnails.append(_thumbnail(view.rgb))
+        self.stamp_ns.extend(np.array([view.stamp_ns]))
+        self.confidence.extend(np.array([1.0 if confidence is None else confidence[depth_mm != 0].mean()], float))
         self.map_T_camera.extend(pose[None])
         self.intrinsics.extend(resized_intrinsics(view.intrinsics, view.rgb.shape, depth_mm.shape)[None])
-        return self.layout.extend(np.array([[self.depth_mm.extend(depth_mm.ravel()), *depth_mm.shape]]))
+        return self.layout.extend(np.array([[offset, *depth_mm.shape]]))
+
+    def in_map(self, world_T_camera: Array | None) -> Array:
+        """The pose as it is stored, or ViewError."""
+        pose = check_rigid(world_T_camera).copy()
+        # Rounded to a micrometre, the pose is the same number wherever the world's origin lies.
+        pose[:3, 3] = np.round(pose[:3, 3] - self.origin_m, 6)
+        if np.abs(pose[:3, 3]).max() > (reach_m := 0.95 * GRID_REACH * self._config.voxel_size_m):
+            raise ViewError(f"the pose is over {reach_m / 1000:.0f} km from the first one; check that it is in metres")
+        return pose
+
+    def world_T_camera(self, keyframes: int | slice = slice(None)) -> Array:
+        poses = self.map_T_camera.array[keyframes].copy()
+        poses[..., :3, 3] += self.origin_m
+        return poses
 
     def depth_image(self, keyframe: int) -> Array:
         offset, height, width = self.layout.array[keyframe].tolist()
@@ -75,3 +121,36 @@ class Keyframes:
     def map_R_pixel(self, keyframes: Array) -> Array:
         """N x 3 x 3 matrices from (u z, v z, z) to the vector from the camera to that point."""
         return np.asarray(self.map_T_camera.array[keyframes, :3, :3] @ np.linalg.inv(self.intrinsics.array[keyframes]))
+
+    def sketch(self, keyframe: int) -> View:
+        """What is remembered of the view."""
+        depth_mm, rgb = self.depth_image(keyframe), self.thumbnails[keyframe]
+        intrinsics = resized_intrinsics(self.intrinsics.array[keyframe], depth_mm.shape, rgb.shape)
+        depth_m = np.where(depth_mm != 0, np.abs(depth_mm) / np.float32(1000), np.float32(np.nan))
+        stamp_ns = int(self.stamp_ns.array[keyframe])
+        return View(self.names[keyframe], stamp_ns, rgb, depth_m, intrinsics, self.world_T_camera(keyframe))
+
+    def records(self, kept: Array) -> KeyframeRecords:
+        layout, thumbnails = self.layout.array[kept], [self.thumbnails[index] for index in kept]
+        return KeyframeRecords(
+            origin_m=self.origin_m,
+            stamp_ns=self.stamp_ns.array[kept],
+            confidence=self.confidence.array[kept],
+            map_T_camera=self.map_T_camera.array[kept],
+            intrinsics=self.intrinsics.array[kept],
+            depth_shape=layout[:, 1:].copy(),
+            depth_mm=self.depth_mm.runs(layout[:, 0], layout[:, 1] * layout[:, 2]),
+            thumbnail_shape=np.array([image.shape[:2] for image in thumbnails], np.int64).reshape(-1, 2),
+            thumbnail_rgb=np.concatenate([np.zeros((0, 3), np.uint8)] + [image.reshape(-1, 3) for image in thumbnails]),
+            names=[self.names[index] for index in kept],
+            cameras=[self.cameras[index] for index in kept],
+        )
+
+    def restore(self, records: KeyframeRecords) -> None:
+        """Fill an empty memory."""
+        self.origin_m, self.names, self.cameras = records.origin_m, records.names, records.cameras
+        for column in ("stamp_ns", "confidence", "map_T_camera", "intrinsics", "depth_mm"):
+            getattr(self, column).extend(getattr(records, column))
+        self.layout.extend(np.c_[run_starts(records.depth_shape.prod(1)), records.depth_shape])
+        images = np.split(records.thumbnail_rgb, records.thumbnail_shape.prod(1).cumsum())
+        self.thumbnails = [rgb.reshape(*shape, 3) for rgb, shape in zip(images, records.thumbnail_shape, strict=False)]

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from group3d.memory.groups import constrain, partition
+
 
 class Vocabulary:
     """The names that the scene is known to hold, and which of them could denote one object."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
+        self.wanted: list[str] = []
+        """Names that users added at run time, found or not."""
+        self.given_groups: list[list[str]] = []
+        """The groups before pinned and forbidden pairs overruled them."""
         self._indices: dict[str, int] = {}
         self._groups: dict[str, frozenset[str]] = {}
 
@@ -20,9 +26,11 @@ class Vocabulary:
             self.names.append(name)
         return self._indices[name]
 
-    def set_groups(self, groups: Iterable[frozenset[str]]) -> None:
-        """Replace the groups, which are disjoint. A name in none stands alone."""
-        self._groups = {name: group for group in groups for name in group}
+    def set_groups(self, groups: Iterable[Iterable[str]], pins: Iterable[str], forbids: Iterable[str]) -> None:
+        """Replace the groups, which must be disjoint. A name in none stands alone."""
+        given = partition(groups)
+        self._groups = {name: group for group in constrain(given, pins, forbids) for name in group}
+        self.given_groups = given
 
     def group_of(self, name: str) -> frozenset[str]:
         return self._groups.get(name, frozenset([name]))
