@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
 from group3d.errors import ViewError
 from group3d.geometry.transforms import check_rigid
-from group3d.types import Array, View
+from group3d.types import Array, Shot, View
 
 MAX_PIXELS = 50_000_000
 
@@ -46,6 +48,56 @@ def resized_intrinsics(intrinsics: Array, old_shape: tuple[int, ...], new_shape:
     """The camera matrix of the same field of view at another resolution."""
     x, y = new_shape[1] / old_shape[1], new_shape[0] / old_shape[0]
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]) @ np.asarray(intrinsics, float)
+
+
+def other_resolution(intrinsics: Array, shape: tuple[int, ...]) -> bool:
+    """Whether the principal point lies at the centre of a much smaller or larger image than this one."""
+    x, y = (2 * intrinsics[:2, 2] + 1) / (shape[1], shape[0])
+    return bool(max(x, y) < 0.78 or min(x, y) > 1.28)
+
+
+def aligned_depth(depth_m: Array, depth_intrinsics: Array, intrinsics: Array, rgb_shape: tuple[int, ...]) -> Array:
+    """Depth from the colour camera's viewpoint, brought to exactly the colour image's field of view."""
+    given, wanted = depth_intrinsics, resized_intrinsics(intrinsics, rgb_shape, depth_m.shape)
+    # A copy of the colour matrix says that the depth is aligned, whatever its resolution.
+    if np.abs(given - wanted).max() < 0.5 or np.array_equal(given, intrinsics):
+        return depth_m
+    if other_resolution(given, depth_m.shape):
+        half_widths = [(matrix[:2, 2] + 0.5) / matrix.diagonal()[:2].clip(1) for matrix in (given, wanted)]
+        if np.allclose(half_widths[0], half_widths[1], rtol=0.02):  # aligned, and resized after the matrix was written
+            return depth_m
+        raise ViewError("the depth's intrinsics are for another resolution; give the calibration for this one")
+    check_intrinsics(given, depth_m.shape)
+    warp, size = (wanted @ np.linalg.inv(given))[:2], depth_m.shape[::-1]
+    return cv2.warpAffine(depth_m, warp, size, flags=cv2.INTER_NEAREST, borderValue=(np.nan,))
+
+
+def _turned_pose(world_T_camera: Array | None, turns: int) -> Array | None:
+    camera_T_turned = np.array([[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    return None if world_T_camera is None else world_T_camera @ np.linalg.matrix_power(camera_T_turned, turns)
+
+
+def turned_view(view: View, turns: int) -> View:
+    """The same view with its images turned anticlockwise by quarter turns, and its camera with them."""
+    (fx, _, cx), (_, fy, cy), _ = view.intrinsics
+    height, width = view.rgb.shape[:2]
+    for _ in range(turns % 4):
+        fx, fy, cx, cy, height, width = fy, fx, cy, width - 1 - cx, width, height
+    return replace(
+        view,
+        rgb=np.rot90(view.rgb, turns).copy(),
+        depth_m=None if view.depth_m is None else np.rot90(view.depth_m, turns).copy(),
+        confidence=None if view.confidence is None else np.rot90(view.confidence, turns).copy(),
+        intrinsics=np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]),
+        world_T_camera=_turned_pose(view.world_T_camera, turns % 4),
+    )
+
+
+def turned_shot(shot: Shot, turns: int) -> Shot:
+    if not turns:
+        return shot
+    pose = _turned_pose(shot.world_T_camera, turns % 4)
+    return replace(shot, world_T_camera=pose, read=lambda: turned_view(shot.read(), turns))
 
 
 def shrunk(rgb: Array, long_side: int) -> Array:

@@ -1,133 +1,139 @@
-"""Scene folders in the layout of ScanNet's export."""
+"""Scene folders: an image, a depth and a pose file for each view, as ScanNet's exporters write them."""
 
 from __future__ import annotations
 
 import logging
-import re
-import warnings
-from collections.abc import Collection, Iterator
-from functools import partial
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-import cv2
-import numpy as np
-from PIL import Image
-
 from group3d.config import Config
 from group3d.errors import InputError, ViewError, first_line
-from group3d.geometry.camera import MAX_PIXELS, check_intrinsics, resized_intrinsics
-from group3d.geometry.transforms import check_rigid
-from group3d.types import Array, Shot, View
+from group3d.geometry.camera import aligned_depth, other_resolution
+from group3d.io import files, layout
+from group3d.io.frames import Frames, parse_stamp_ns
+from group3d.types import Array, View
 
 SAMPLE = Path(__file__).parents[1] / "sample" / "studio"
 _LAYOUT = "a scene has color/, depth/, pose/ and intrinsic/intrinsic_color.txt"
 logger = logging.getLogger(__name__)
 
 
-def _files(folder: Path, *suffixes: str) -> dict[str, Path]:
-    """By stem, in natural order."""
-    paths = [p for p in folder.glob("[!.]*") if p.suffix.lower() in suffixes]
-    if not paths:
-        raise InputError(f"{folder} has no {' or '.join(suffixes)} files; {_LAYOUT}")
-    paths.sort(key=lambda p: [int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", p.name))])
-    return {path.stem: path for path in paths}
+def _read_times(path: Path, names: list[str]) -> dict[str, int]:
+    """A time on each line, in the order of the names, or a name and a time."""
+    rows = files.read_rows(path)
+    if all(len(row) == 1 for row in rows):
+        if len(rows) != len(names):
+            raise ValueError(f"it has {len(rows)} times for {len(names)} images")
+        return {name: parse_stamp_ns(row[0]) for name, row in zip(names, rows, strict=True)}
+    for column in (0, 1):
+        times = {layout.image_stem(row[column]): row[1 - column] for row in rows if len(row) > 1}
+        if len(found := layout.partners(names, times)) == len(names):
+            return {name: parse_stamp_ns(found[name]) for name in names}
+    raise ValueError("it does not name every image")
 
 
-def _read_matrix(path: Path) -> Array:
-    try:
-        numbers = np.array(path.read_text("utf-8-sig").replace(", ", " ").split(), float)
-    except (OSError, ValueError) as error:
-        raise ViewError(
-            f"cannot read {path}: {first_line(error)}; write a matrix with spaces between numbers"
-        ) from None
-    if len(numbers) not in (9, 12, 16):
-        raise ViewError(f"{path} holds {len(numbers)} numbers; write a 4 x 4 matrix")
-    matrix = numbers.reshape(-1, 3 if len(numbers) == 9 else 4)
-    return np.vstack([matrix, (0, 0, 0, 1)]) if len(numbers) == 12 else matrix
-
-
-def _read_image(path: Path, mode: str | None = None) -> Array:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path, formats=["JPEG", "PNG"]) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
-                return np.array(image.convert(mode) if mode else image)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ViewError(f"cannot read {path}: {first_line(error)}; replace or remove it") from None
-
-
-class SceneFolder:
+class SceneFolder(Frames):
     """The views of a folder, read on demand. `sample` names the embedded scene."""
 
+    high_rate = False
+
     def __init__(self, path: str | PathLike[str], config: Config | None = None) -> None:
-        config = config or Config()
-        self.path = SAMPLE if str(path) == "sample" else Path(path)
+        super().__init__(SAMPLE if str(path) == "sample" else Path(path), config)
         if not self.path.is_dir():
             raise InputError(f"there is no folder {self.path}; give a scene folder, or 'sample' for the embedded one")
-        self._colors = _files(self.path / "color", ".jpg", ".jpeg", ".png")
-        has_depth = config.depth in ("auto", "sensor") and (self.path / "depth").is_dir()
-        has_poses = config.pose_source != "none" and (self.path / "pose").is_dir()
-        self._depths = _files(self.path / "depth", ".png") if has_depth else {}
-        self._poses = _files(self.path / "pose", ".txt") if has_poses else {}
-        self._order = {name: index for index, name in enumerate(self._colors)}
-        self._intrinsics = _read_matrix(self.path / "intrinsic" / "intrinsic_color.txt")[:3, :3]
-        depth_file = self.path / "intrinsic" / "intrinsic_depth.txt"
-        self._depth_intrinsics = _read_matrix(depth_file)[:3, :3] if has_depth and depth_file.exists() else None
-        self.title = self.path.resolve().name
-        self.count: int | None = len(self._colors)
+        self._colors = layout.files_of(self.path, "color")
+        if not self._colors:
+            raise InputError(f"{self.path / 'color'} has no .jpg or .png files; {_LAYOUT}")
+        self.stamps_ns = self._times()
+        self.has_depth, self._depths = self._find("depth") if self.has_depth else (False, {})
+        self.has_poses, self._poses = self._find("pose") if self.has_poses else (False, {})
+        self._pose_rows: dict[str, list[str]] = {}
+        if self._config.pose_source != "none" and not self.has_poses:
+            self._read_pose_table()
+        self._read_calibration()
 
     @staticmethod
     def matches(path: Path) -> bool:
-        return str(path) == "sample" or (path / "color").is_dir()
+        """Not for a folder of photos, which has neither calibration nor poses."""
+        if str(path) == "sample" or files.child(path, "color", "colour"):
+            return True
+        if files.child(path, "rgb.txt") or not path.is_dir():
+            return False
+        calibration = layout.calibration_file(path, "color") or files.child(path, "_info.txt", "info.txt")
+        geometry = calibration or layout.kind_folder(path, "intrinsic") or layout.files_of(path, "pose")
+        return bool(geometry and layout.files_of(path, "color"))
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._colors)
+    def _find(self, kind: str) -> tuple[bool, dict[str, Path]]:
+        paths = layout.files_of(self.path, kind)
+        found = layout.partners(self._colors, paths)
+        if len(found) < len(self._colors) == len(paths):
+            layout.refuse_shifted(self._colors, paths)
+        return bool(paths), found
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
-        for name, stamp_ns in self._order.items():
-            wanted = only is None or name in only
-            if not wanted and self._depths and self._poses:
-                continue
+    def _times(self) -> dict[str, int]:
+        names = list(self._colors)
+        if path := files.child(self.path, "times.txt", "timestamps.txt", "times.csv", "timestamps.csv"):
             try:
-                pose, role = self._pose(name), "keyframe" if wanted else "support"
-                yield Shot(name, stamp_ns, pose, bool(self._depths), partial(self.read, name), role)
-            except ViewError as error:
-                if wanted:
-                    yield Shot.unusable(name, str(error))
+                return dict(sorted(_read_times(path, names).items(), key=lambda item: item[1]))
+            except ValueError as error:
+                logger.warning("ignored %s: %s; give one time in seconds for each image", path, first_line(error))
+        return {name: index for index, name in enumerate(names)}
 
-    def _file(self, kind: str, files: dict[str, Path], name: str) -> Path:
-        if name not in files:
+    def _read_pose_table(self) -> None:
+        if path := files.child(self.path, "poses.txt", "pose.txt", "traj.txt", "trajectory.txt", "poses.csv"):
+            rows = [row for row in files.read_rows(path) if files.is_number(row[0])]
+            if len(rows) == 4 * len(self._colors):
+                rows = [[field for row in rows[i : i + 4] for field in row] for i in range(0, len(rows), 4)]
+            if len(rows) != len(self._colors):
+                raise InputError(f"{path} has {len(rows)} lines for {len(self._colors)} images; write a pose for each")
+            self._pose_rows = dict(zip(self._colors, rows, strict=True))
+            self.has_poses, self._poses = True, dict.fromkeys(self._colors, path)
+
+    def _read_calibration(self) -> None:
+        info = files.child(self.path, "_info.txt", "info.txt")
+        entries = files.read_entries(info) if info else {}
+
+        def shared(camera: str) -> Array | None:
+            if path := layout.calibration_file(self.path, camera):
+                return files.read_intrinsics(path)
+            if info and (fields := entries.get(f"m_calibration{camera.title()}Intrinsic")):
+                return files.as_intrinsics(files.numbers(fields, info), info)
+            return None
+
+        self._intrinsics, self._depth_intrinsics = shared("color"), shared("depth") if self.has_depth else None
+        self._cameras = self._find("intrinsic")[1] if self._intrinsics is None else {}
+        if self._intrinsics is None and not self._cameras:
+            raise InputError(f"{self.path} has no intrinsic/intrinsic_color.txt; write the 3 x 3 camera matrix to it")
+        self._units_per_m = files.numbers(entries.get("m_depthShift") or ["1000"], info or self.path)[0]
+        if not 1 <= self._units_per_m <= 1e6:
+            raise InputError(f"{info} gives m_depthShift {self._units_per_m:g}; give the depth's units in a metre")
+
+    def _file(self, kind: str, paths: dict[str, Path], name: str) -> Path:
+        if name not in paths:
             raise ViewError(f"{self.path / kind} has no file named {name}; add it")
-        return files[name]
+        return paths[name]
 
-    def _pose(self, name: str) -> Array | None:
-        return check_rigid(_read_matrix(self._file("pose", self._poses, name))) if self._poses else None
+    def _pose(self, name: str) -> Array:
+        path = self._file("pose", self._poses, name)
+        return files.as_pose(
+            files.numbers(self._pose_rows[name], path) if self._pose_rows else files.read_numbers(path), path
+        )
 
-    def read(self, name: str) -> View:
-        """One view, or ViewError."""
-        rgb, depth_m = _read_image(self._file("color", self._colors, name), "RGB"), None
-        check_intrinsics(self._intrinsics, rgb.shape)
-        if self._depths:
-            depth_mm = _read_image(self._file("depth", self._depths, name))
-            if depth_mm.ndim != 2 or depth_mm.itemsize < 2:
-                raise ViewError(f"{self._depths[name]} is not a 16-bit grey image; save depth as 16-bit millimetres")
-            depth_m = self._aligned(depth_mm, rgb.shape).astype(np.float32) / 1000
-            depth_m[depth_m == 0] = np.nan
-        return View(name, self._order[name], rgb, depth_m, self._intrinsics.copy(), self._pose(name))
-
-    def _aligned(self, depth_mm: Array, rgb_shape: tuple[int, ...]) -> Array:
-        """The depth over exactly the colour image's field of view."""
-        given, wanted = self._depth_intrinsics, resized_intrinsics(self._intrinsics, rgb_shape, depth_mm.shape)
-        # A copy of the colour matrix says that the depth is aligned, whatever its resolution.
-        if given is None or np.abs(given - wanted).max() < 0.5 or np.array_equal(given, self._intrinsics):
-            return depth_mm
-        check_intrinsics(given, depth_mm.shape)
-        warp = (wanted @ np.linalg.inv(given))[:2]
-        return cv2.warpAffine(depth_mm.astype(np.float32), warp, depth_mm.shape[::-1], flags=cv2.INTER_NEAREST)
+    def _decode(self, name: str) -> tuple[Array, Array | None, Array]:
+        rgb, depth_m, intrinsics = files.read_image(self._colors[name], color=True), None, self._intrinsics
+        if intrinsics is None:
+            intrinsics = files.read_intrinsics(self._file("intrinsic", self._cameras, name))
+        if other_resolution(intrinsics, rgb.shape):
+            raise ViewError(
+                f"the intrinsics (cx {intrinsics[0, 2]:g}, cy {intrinsics[1, 2]:g}) do not fit a {rgb.shape[1]} x "
+                f"{rgb.shape[0]} image; give the calibration for this resolution"
+            )
+        if self.has_depth:
+            depth_m = files.read_depth(self._file("depth", self._depths, name), self._units_per_m)
+            if self._depth_intrinsics is not None:
+                depth_m = aligned_depth(depth_m, self._depth_intrinsics, intrinsics, rgb.shape)
+        return rgb, depth_m, intrinsics
 
 
 def read_views(source: str | PathLike[str]) -> Iterator[View]:

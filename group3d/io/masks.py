@@ -5,29 +5,36 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from os import PathLike
-from pathlib import PureWindowsPath
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pycocotools import mask as coco
-from pydantic import BaseModel, PositiveInt, TypeAdapter
+from pydantic import BaseModel, BeforeValidator, PositiveInt, TypeAdapter
 
 from group3d.errors import InputError
 from group3d.geometry.camera import MAX_PIXELS
 from group3d.io.documents import read_json
+from group3d.io.layout import image_stem
 from group3d.types import Array, Mask
+
+MAX_BOX_PIXELS = 4 * 10**9  # a mask takes a byte for each pixel of its bounding box
+MAX_OUTLINE_PIXELS = 10**6
+_Id = Annotated[str, BeforeValidator(lambda value: f"{value:.0f}" if isinstance(value, float) else str(value))]
 
 
 class _Image(BaseModel):
-    id: int | str
+    id: _Id
     file_name: str
     height: PositiveInt | None = None
     width: PositiveInt | None = None
 
 
 class _Category(BaseModel):
-    id: int | str
+    id: _Id
     name: str
+
+
+_Listed = TypeVar("_Listed", _Image, _Category)
 
 
 class _RunLengths(BaseModel):
@@ -36,8 +43,8 @@ class _RunLengths(BaseModel):
 
 
 class _Annotation(BaseModel):
-    image_id: int | str
-    category_id: int | str
+    image_id: _Id
+    category_id: _Id
     score: float = 1.0
     segmentation: _RunLengths | list[list[float]]
 
@@ -48,46 +55,73 @@ class _Coco(BaseModel):
     annotations: list[_Annotation]
 
 
-def _decode(segmentation: _RunLengths | list[list[float]], image: _Image) -> Array:
-    runs = segmentation if isinstance(segmentation, _RunLengths) else None
-    height, width = runs.size if runs else (image.height or 0, image.width or 0)
+def _run_lengths(text: str) -> Array:
+    """COCO's string: five bits a character, the sixth for "more follows", and each run less the last but one."""
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes < 32)
+    digits = np.diff(ends, prepend=-1)
+    if not len(ends) or ends[-1] != len(codes) - 1 or (codes >> 6).any() or digits.max() > 6:
+        raise ValueError("its counts are no run lengths")
+    starts = ends - digits + 1
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - starts.repeat(digits)), starts)
+    runs -= (codes[ends] >> 4) << 5 * digits
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return np.asarray(runs)
+
+
+def _encoded(segmentation: _RunLengths | list[list[float]], image: _Image) -> Any:
+    """The mask as pycocotools holds it. That library trusts what it is given, so all is checked first."""
+    height, width = (image.height or 0, image.width or 0) if isinstance(segmentation, list) else segmentation.size
     if not 0 < height * width <= MAX_PIXELS:
         raise ValueError(f"its size is {width} x {height}")
-    encoded: Any
     if isinstance(segmentation, list):
         polygons = [p for p in segmentation if len(p) >= 6]
         if not polygons or not all(np.abs(p).max() <= 2 * max(height, width) for p in polygons):
             raise ValueError("it has no polygon within the image")
-        encoded = coco.merge(coco.frPyObjects(polygons, height, width))
-    else:
-        encoded = {"size": [height, width], "counts": segmentation.counts}
-        if isinstance(segmentation.counts, list):
-            encoded = coco.frPyObjects(encoded, height, width)
+        if sum(np.abs(np.roll(p, 2) - p).sum() for p in polygons) > MAX_OUTLINE_PIXELS:
+            raise ValueError(f"its outline is over {MAX_OUTLINE_PIXELS} pixels long")
+        return coco.merge(coco.frPyObjects(polygons, height, width))
+    counts = segmentation.counts
+    runs = _run_lengths(counts) if isinstance(counts, str) else np.array(counts, float)
+    if runs.sum() != height * width or runs.min() < 0:
+        raise ValueError("its run lengths do not add up to its size")
+    encoded = {"size": [height, width], "counts": counts}
+    return encoded if isinstance(counts, str) else coco.frPyObjects(encoded, height, width)
+
+
+def _decode(encoded: Any) -> Array:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools on NumPy 2
-        pixels = coco.decode(encoded)
-    # pycocotools leaves the rest of its buffer uninitialised when the runs end early.
-    if np.count_nonzero(pixels) != coco.area(encoded):
-        raise ValueError("its run lengths do not add up to its size")
-    return np.asarray(pixels).view(bool)
+        return np.asarray(coco.decode(encoded)).view(bool)
+
+
+def _by_id(items: list[_Listed], path: str | PathLike[str], kind: str) -> dict[str, _Listed]:
+    found = {item.id: item for item in items}
+    if clash := next((item for item in items if item != found[item.id]), None):
+        raise InputError(f"{path}: two {kind} share the id {clash.id}; give each its own")
+    return found
 
 
 def read_masks(path: str | PathLike[str]) -> dict[str, list[Mask]]:
     """The masks of every view that the file lists, by the stem of the view's file name."""
     document = read_json(path, TypeAdapter(_Coco), "COCO with images, categories and annotations")
-    images = {image.id: image for image in document.images}
-    names = {image.id: PureWindowsPath(image.file_name).stem for image in document.images}
-    labels = {category.id: category.name for category in document.categories}
+    images, categories = _by_id(document.images, path, "images"), _by_id(document.categories, path, "categories")
+    names = {image.id: image_stem(image.file_name.strip()) for image in images.values()}
     masks: dict[str, list[Mask]] = {name: [] for name in names.values()}
-    if len(masks) < len(document.images):
+    if len(masks) < len(images):
         repeated = Counter(names.values()).most_common(1)[0][0]
-        raise InputError(f"{path}: two images share an id or a name (such as {repeated!r}); list each view once")
-    for index, item in enumerate(document.annotations):
-        if item.image_id not in images or item.category_id not in labels:
-            raise InputError(f"{path}: annotation {index} names an image or category that is not listed; add it")
-        try:
-            pixels = _decode(item.segmentation, images[item.image_id])
-            masks[names[item.image_id]].append(Mask(labels[item.category_id], item.score, pixels))
-        except (ValueError, OverflowError) as error:
-            raise InputError(f"{path}: annotation {index} is unusable: {error}") from None
-    return masks
+        raise InputError(f"{path}: two images share the name {repeated!r}; list each view once")
+    encoded, index = [], 0
+    try:
+        for index, item in enumerate(document.annotations):  # noqa: B007
+            if item.image_id not in images or item.category_id not in categories:
+                raise ValueError("it names an image or category that is not listed")
+            encoded.append(_encoded(item.segmentation, images[item.image_id]))
+        if sum(coco.toBbox(runs)[2:].prod() for runs in encoded) <= MAX_BOX_PIXELS:
+            for index, item in enumerate(document.annotations):
+                label = categories[item.category_id].name
+                masks[names[item.image_id]].append(Mask(label, item.score, _decode(encoded[index])))
+            return masks
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path}: annotation {index} is unusable: {error}; correct or remove it") from None
+    raise InputError(f"{path}: its masks take over {MAX_BOX_PIXELS // 10**9} GB; record fewer, or smaller ones")
