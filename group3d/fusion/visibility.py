@@ -25,7 +25,7 @@ class Sight(NamedTuple):
     pixel: Tensor
 
 
-def _project(keyframes: Keyframes, views: Array, anchors_m: Array, points_m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def project(keyframes: Keyframes, views: Array, anchors_m: Array, points_m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Project each point set (pairs x 3 x points, relative to its anchor) into its keyframe.
 
     Returns the pixel, the depth measured there (not positive if unknown) and the point's own depth.
@@ -49,6 +49,9 @@ def _project(keyframes: Keyframes, views: Array, anchors_m: Array, points_m: Ten
     return pixel, (keyframes.depth_mm.tensor.take(pixel + offset) * inside).float().mul_(0.001), z_m
 
 
+_project = project
+
+
 def look(keyframes: Keyframes, views: Array, owners: Array, anchors_m: Array, points_m: Tensor) -> Sight:
     """Look at the point set `owners[i]` from keyframe `views[i]`.
 
@@ -58,7 +61,7 @@ def look(keyframes: Keyframes, views: Array, owners: Array, anchors_m: Array, po
     sights = []
     for start in range(0, len(views), step):
         view, owner = views[start : start + step], owners[start : start + step]
-        pixel, measured_m, z_m = _project(keyframes, view, anchors_m[owner], points_m[on_device(owner, points_m)])
+        pixel, measured_m, z_m = project(keyframes, view, anchors_m[owner], points_m[on_device(owner, points_m)])
         known = measured_m > 0
         beyond_m = measured_m.sub_(z_m)
         tolerance_m = z_m.mul_(TOLERANCE_SHARE).add_(TOLERANCE_M)

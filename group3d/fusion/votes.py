@@ -33,10 +33,11 @@ def agreed(
     in_mask = (fragments.mask_bits.tensor.take(sight.pixel.index_select(0, pair).add_(offset)) >> bit.byte()) & 1
     in_any = torch.zeros_like(sight.pixel, dtype=torch.float32).index_add_(0, pair, in_mask.float()) > 0
 
-    # Depth and masks are sharper from close by.
+    # Depth and masks are sharper from close by, and estimated depth counts by its confidence.
     centres_m = anchors_m + points_m.median(2).values.cpu().numpy()
     nearness = 1 / (0.1 + np.linalg.norm(keyframes.map_T_camera.array[views, :3, 3] - centres_m[owners], axis=1))
-    weights = np.round(_VOTE * nearness * (np.bincount(owners) / np.bincount(owners, nearness))[owners])
+    worth = nearness * (np.bincount(pair_of, fragments.confidence.array[members]) / np.bincount(pair_of))
+    weights = np.round(_VOTE * worth * (np.bincount(owners) / np.bincount(owners, worth))[owners])
     weight, owner = on_device(weights.astype(np.float32), pair)[:, None], on_device(owners, pair)
     blank = torch.zeros_like(points_m[:, 0])
     ayes = blank.index_add(0, owner, weight * (sight.seen & in_any))
