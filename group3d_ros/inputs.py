@@ -2,140 +2,180 @@
 
 from __future__ import annotations
 
-import struct
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import Odometry
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.serialization import deserialize_message
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from group3d.config import NodeConfig
 from group3d.errors import ViewError
-from group3d.geometry.motion import MotionGate
-from group3d.geometry.transforms import pose_from_quaternion
-from group3d.io.messages import decode_view, stamp_ns
-from group3d.io.pairing import Capture, Pairing
-from group3d.types import Array, Shot, View
+from group3d.io.feed import CameraFeed, Listener
+from group3d.io.packets import COMPRESSED, IMAGE, Packet, typestore
+from group3d.io.trajectory import Frames
+from group3d.types import Array, Shot
 from group3d_ros.status import Status
+from group3d_ros.topics import Topic
 
 _SILENCE_S = 5.0
 
 
-def _decode(capture: Capture[bytes], info: bytes, rectified: bool) -> View:
-    image, depth = (deserialize_message(data, Image) for data in (capture.image, capture.depth))
-    return decode_view(image, depth, deserialize_message(info, CameraInfo), capture.world_T_camera, rectified)
+def _transports(node: Node, name: str, transport: str, usual: str) -> list[tuple[str, Any]]:
+    """Where to look for an image topic. A remapping of `name` carries its compressed forms along."""
+    suffix = usual if transport == "auto" else transport
+    own = f"{name}/{suffix}"
+    remapped = node.resolve_topic_name(own) != node.resolve_topic_name(own, only_expand=True)
+    packed = [
+        (own if remapped else f"{node.resolve_topic_name(name)}/{suffix}", CompressedImage),
+        (name, CompressedImage),
+    ]
+    return [(name, Image)] * (transport in ("auto", "raw")) + packed * (transport != "raw")
 
 
-def _stamp_ns(cdr: bytes) -> int:
-    """The stamp of a serialised message that starts with a header. It follows four bytes that give the byte order."""
-    seconds, nanoseconds = struct.unpack_from("<iI" if cdr[1] & 1 else ">iI", cdr, 4)
-    return int(seconds * 10**9 + nanoseconds)
+class _Camera:
+    """The topics of one camera, under `prefix`."""
 
+    def __init__(
+        self, node: Node, config: NodeConfig, frames: Frames | None, status: Status, listener: Listener, index: int
+    ) -> None:
+        self.prefix = prefix = f"{config.extra_cameras[index - 1]}/" if index else ""
+        self._config, self._status = config, status
+        if config.pose_source == "odometry":
+            pose = "odom", Odometry
+        else:  # the pose of another frame than the camera's serves all cameras
+            pose = "camera_pose" if config.pose_frame else f"{prefix}camera_pose", PoseStamped
+        self.feed = CameraFeed(config, frames, listener, node.resolve_topic_name(pose[0]), index)
+        depths = [
+            _transports(node, prefix + name, config.depth_transport, "compressedDepth")
+            for name in ("depth", "unaligned_depth")
+        ]
+        choices = {
+            "image": _transports(node, f"{prefix}image", config.image_transport, "compressed"),
+            "depth": [*depths[0], *depths[1]],
+            "camera_info": [(f"{prefix}camera_info", CameraInfo)],
+            "depth_camera_info": [(f"{prefix}depth_camera_info", CameraInfo)],
+        }
+        if config.pose_source not in ("tf", "none"):
+            choices["pose"] = [pose]
+        self.topics = {
+            role: Topic(node, names, partial(self._receive, role), 100 if role == "pose" else 10, role.endswith("info"))
+            for role, names in choices.items()
+        }
 
-class _Topic:
-    """Its QoS follows the publishers: reliable loses fewer large images, but gets none from a best-effort driver."""
+    def _receive(self, role: str, packet: Packet) -> None:
+        if role == "image":
+            self._status.count("images")
+            if not self.feed.camera:  # a camera's topics appear together, perhaps since the last look
+                self.follow_publishers("depth", "pose")
+        self.feed.add(role, packet)
+        self.advance()
 
-    def __init__(self, node: Node, kind: Any, name: str, callback: Callable[[Any], None], depth: int) -> None:
-        self._node, self._kind, self._name, self._callback = node, kind, name, callback
-        self.heard_s = time.monotonic()
-        self._subscribe(
-            QoSProfile(depth=depth, reliability=ReliabilityPolicy.RELIABLE, durability=DurabilityPolicy.VOLATILE)
-        )
+    def follow_publishers(self, *roles: str) -> None:
+        for role, topic in self.topics.items():
+            if role in roles or not roles:
+                topic.follow_publishers()
 
-    def _subscribe(self, qos: QoSProfile) -> None:
-        self._qos, raw = qos, self._kind is not PoseStamped
-        self.subscription = self._node.create_subscription(self._kind, self._name, self._receive, qos, raw=raw)
+    def advance(self) -> None:
+        self.feed.depth_published = self.topics["depth"].published
+        self.feed.locator.published = "pose" in self.topics and self.topics["pose"].published
+        self.feed.advance(time.monotonic_ns())
 
-    def _receive(self, message: Any) -> None:
-        self.heard_s = time.monotonic()
-        self._callback(message)
-
-    def follow_publishers(self) -> None:
-        offers = [info.qos_profile for info in self._node.get_publishers_info_by_topic(self.subscription.topic_name)]
-        reliable = all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in offers)
-        latched = self._kind is CameraInfo and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
-        reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
-        durability = DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE
-        if offers and (reliability, durability) != (self._qos.reliability, self._qos.durability):
-            self._node.destroy_subscription(self.subscription)
-            self._subscribe(QoSProfile(depth=self._qos.depth, reliability=reliability, durability=durability))
+    def missed(self) -> dict[str, Topic]:
+        """The topics that it needs and does not hear, by the names under which they are remapped."""
+        config, topics = self._config, self.topics
+        needed = {
+            "image": True,
+            "camera_info": not topics["camera_info"].heard and not (config.camera_intrinsics and not self.prefix),
+            "depth": config.depth == "sensor" or (config.depth == "auto" and topics["depth"].published),
+            "pose": "pose" in topics and (config.pose_source != "auto" or topics["pose"].published),
+        }
+        names = {"pose": "odom" if config.pose_source == "odometry" else "camera_pose"}
+        silent = [role for role in needed if needed[role] and topics[role].silence_s > _SILENCE_S]
+        return {self.prefix + names.get(role, role): topics[role] for role in silent}
 
 
 class Inputs:
-    def __init__(self, node: Node, config: NodeConfig, status: Status, emit: Callable[[Shot], None]) -> None:
-        self._config = config
-        self._node, self._status, self._emit = node, status, emit
-        self._pairing = Pairing[bytes](config.max_skew_s, status.skip)
-        self.gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg)
-        self._info: bytes | None = None
-        self._frame = ""
-        self._topics = {
-            "image": _Topic(node, Image, "image", self._on_image, 10),
-            "depth": _Topic(node, Image, "depth", self._on_depth, 10),
-            "camera_info": _Topic(node, CameraInfo, "camera_info", self._on_info, 1),
-            "camera_pose": _Topic(node, PoseStamped, "camera_pose", self._on_pose, 100),
-        }
+    """`emit` and `track` (see Listener) are called on the executor, and so must `watch` be, a few times a second."""
+
+    def __init__(
+        self,
+        node: Node,
+        config: NodeConfig,
+        status: Status,
+        emit: Callable[[Shot], None],
+        track: Callable[[str, int, Array], None] | None = None,
+    ) -> None:
+        self._node, self._config, self._status = node, config, status
+        typestore(False)  # now, and not while the first images pile up
+        self._tf_topics: list[Topic] = []
+        frames = self._listen_to_tf()
+        listener = Listener(emit, lambda _, cause: status.skip(cause), status.warn, node.get_logger().info, track)
+        self._cameras = [
+            _Camera(node, config, frames, status, listener, i) for i in range(1 + len(config.extra_cameras))
+        ]
+
+    def _listen_to_tf(self) -> Frames | None:
+        try:
+            from group3d_ros.tf import LiveFrames
+        except ImportError as error:
+            self._node.get_logger().info(f"TF is off, as {error.name} is not installed")
+            return None
+        frames = LiveFrames(self._node, self._config.max_pose_gap_s)
+        self._tf_topics = frames.topics
+        return frames
 
     def close(self) -> None:
-        for topic in self._topics.values():
-            self._node.destroy_subscription(topic.subscription)
+        for topic in (*self._tf_topics, *(topic for camera in self._cameras for topic in camera.topics.values())):
+            topic.close()
 
     def reopen(self) -> None:
-        self.gate.reopen()
+        """The last keyframe was lost, so take the next view wherever it is. Any thread may call this."""
+        for camera in self._cameras:
+            camera.feed.chooser.reopen()
 
     def configure(self, config: NodeConfig) -> None:
-        self.gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg)
-        self._pairing = Pairing[bytes](config.max_skew_s, self._status.skip)
+        """Take over the three `keyframe_` settings, `support_rate_hz` and `max_skew_s`."""
+        for camera in self._cameras:
+            camera.feed.configure(config)
 
     def frame_T_camera(self, frame: str, camera: str) -> Array | None:
-        return np.eye(4) if frame == camera else None
+        """The mount of a shot's `camera` in a frame of the robot, or None where that is unknown."""
+        for feed in (each.feed for each in self._cameras if each.feed.camera == camera):
+            try:
+                return feed.frame_T_camera(frame.lstrip("/"))
+            except ViewError:
+                break
+        return None
 
     def watch(self) -> None:
-        """Call a few times a second."""
-        for name, topic in self._topics.items():
+        for topic in self._tf_topics:
             topic.follow_publishers()
-            if time.monotonic() - topic.heard_s > _SILENCE_S and not (name == "camera_info" and self._info):
-                self._status.warn(f"nothing arrives on {topic.subscription.topic_name}; publish it, or remap {name}")
+        gauges = {"tf_hz": self._tf_topics[0].rate_hz} if self._tf_topics else {}
+        notes = []
+        for camera in self._cameras:
+            camera.follow_publishers()
+            camera.advance()
+            for name, topic in camera.missed().items():
+                self._status.warn(f"nothing arrives on {topic.name}; {self._advice(name, topic)}")
+            for role in camera.topics.keys() & {"image", "depth", "pose"}:
+                gauges[f"{camera.prefix}{role}_hz"] = camera.topics[role].rate_hz
+            gauges[f"{camera.prefix}skew_ms"] = camera.feed.pairing.lead_ns / 1e6
+            if self._config.depth == "auto" and camera.topics["image"].published and not camera.feed.depth_published:
+                notes.append(f"{camera.topics['depth'].name} has no publisher, so depth is estimated; or remap depth")
+        self._status.observe(dict(sorted(gauges.items())), notes)
 
-    def _on_image(self, cdr: bytes) -> None:
-        self._status.count("images")
-        self._pairing.add_image(_stamp_ns(cdr), cdr)
-        self._pass_on()
-
-    def _on_depth(self, cdr: bytes) -> None:
-        self._pairing.add_depth(_stamp_ns(cdr), cdr)
-        self._pass_on()
-
-    def _on_info(self, cdr: bytes) -> None:
-        self._info = cdr
-        self._pass_on()
-
-    def _on_pose(self, message: PoseStamped) -> None:
-        p, q = message.pose.position, message.pose.orientation
-        try:
-            pose = pose_from_quaternion((p.x, p.y, p.z), (q.x, q.y, q.z, q.w))
-        except ViewError as error:
-            self._status.warn(f"ignored a camera_pose: {error}")
-            return
-        if (frame := message.header.frame_id.lstrip("/") or "map") != self._frame:
-            self._frame = frame
-            self._pairing.forget_poses()
-        self._pairing.add_pose(stamp_ns(message.header), pose)
-        self._pass_on()
-
-    def _pass_on(self) -> None:
-        if self._info is None and not self._pairing.overflows:
-            return
-        for capture in self._pairing.take():
-            if self._info is None:
-                self._status.skip("no camera_info has arrived; remap camera_info to the colour camera's")
-            elif self.gate.admits(capture.world_T_camera):
-                stamp, read = _stamp_ns(capture.image), partial(_decode, capture, self._info, self._config.rectified)
-                camera = deserialize_message(self._info, CameraInfo).header.frame_id
-                self._emit(Shot(str(stamp), stamp, capture.world_T_camera, True, read, "keyframe", self._frame, camera))
+    def _advice(self, name: str, topic: Topic) -> str:
+        if topic.published:
+            return "it has a publisher, so check that its driver is running, and that large messages get through"
+        if not name.endswith("image"):
+            return f"publish it, or remap {name}"
+        listed = self._node.get_topic_names_and_types()
+        others = [
+            other for other, kinds in listed if {IMAGE, COMPRESSED} & {*kinds} and self._node.count_publishers(other)
+        ]
+        others = [other for other in others if other.rpartition("/")[0] not in others and "group3d/" not in other]
+        return f"start the camera, or remap {name}" + (f" to one of {', '.join(others[:8])}" if others else "")

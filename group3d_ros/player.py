@@ -60,7 +60,8 @@ def scene_object(message: Object) -> SceneObject:
     labels = dict(zip(message.labels, message.label_scores, strict=True))
     yaw = round(2 * float(np.arctan2(message.pose.orientation.z, message.pose.orientation.w)), 4)
     box = _xyz(message.pose.position), _xyz(message.size), yaw, _xyz(message.min), _xyz(message.max)
-    return SceneObject(message.id, message.label, message.score, labels, *box, message.views)
+    first, last = (stamp.sec * 10**9 + stamp.nanosec for stamp in (message.first_seen, message.last_seen))
+    return SceneObject(message.id, message.label, message.score, labels, *box, message.views, first, last)
 
 
 class Player(Node):  # type: ignore[misc]

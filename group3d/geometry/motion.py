@@ -15,11 +15,13 @@ class MotionGate:
         self._distance_m, self._angle_rad = distance_m, math.radians(angle_deg)
         self._last: Array | None = None
 
+    def apart(self, one: Array, other: Array) -> bool:
+        distance_m, angle_rad = motion(one, other)
+        return not (distance_m < self._distance_m and angle_rad < self._angle_rad)
+
     def admits(self, world_T_camera: Array) -> bool:
-        if self._last is not None:
-            distance_m, angle_rad = motion(self._last, world_T_camera)
-            if distance_m < self._distance_m and angle_rad < self._angle_rad:
-                return False
+        if self._last is not None and not self.apart(self._last, world_T_camera):
+            return False
         self._last = world_T_camera
         return True
 

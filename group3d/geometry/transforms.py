@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from group3d.errors import ViewError
 from group3d.types import Array
 
+MAX_COORDINATE_M = 1e8  # beyond UTM and Earth-centred coordinates
 _TOLERANCE = 0.02  # admits matrices that were printed with two decimals
 
 
@@ -35,11 +36,12 @@ def check_rigid(pose: Array | None) -> Array:
 
 
 def pose_from_quaternion(position_m: Sequence[float], xyzw: Sequence[float]) -> Array:
-    if not abs(np.linalg.norm(xyzw) - 1) < _TOLERANCE:
+    if not abs(math.hypot(*xyzw) - 1) < _TOLERANCE:
         raise ViewError("the pose is no rigid transform: its quaternion does not have length 1; normalise it")
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = Rotation.from_quat(xyzw).as_matrix(), position_m
-    check_rigid(pose)
+    if not all(abs(coordinate) < MAX_COORDINATE_M for coordinate in position_m):
+        raise ViewError("the pose is no rigid transform: it holds NaN, infinity or a vast number; fix its source")
     return pose
 
 
