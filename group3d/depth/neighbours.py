@@ -16,6 +16,7 @@ from group3d.geometry.transforms import check_rigid
 from group3d.types import Array, Shot
 
 RING_FRAMES = 32
+MAX_RINGS = 16
 WAIT_SHOTS = 20
 WAIT_BASELINE_M = 0.5
 MIN_BASELINE_M = 0.04
@@ -50,6 +51,24 @@ class Ring:
     def add(self, frame: Frame) -> None:
         if self._gate.admits(frame.world_T_camera):
             self.frames.append(frame)
+
+
+class Rings:
+    """A ring for each camera and world frame, of which the longest unused is forgotten."""
+
+    def __init__(self) -> None:
+        self._rings: dict[tuple[str, str], Ring] = {}
+
+    def __len__(self) -> int:
+        return len(self._rings)
+
+    def add(self, frame: Frame) -> Ring:
+        key = frame.shot.camera, frame.shot.frame
+        ring = self._rings[key] = self._rings.pop(key, None) or Ring()
+        if len(self._rings) > MAX_RINGS:
+            del self._rings[next(iter(self._rings))]
+        ring.add(frame)
+        return ring
 
 
 def choose(world_T_camera: Array, frames: Iterable[Frame]) -> list[Frame]:

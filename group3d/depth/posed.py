@@ -8,12 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from group3d.depth.neighbours import WAIT_BASELINE_M, WAIT_SHOTS, Frame, Ring, choose
+from group3d.depth.neighbours import WAIT_BASELINE_M, WAIT_SHOTS, Frame, Ring, Rings, choose
 from group3d.errors import ViewError
 from group3d.types import Shot, View
 
 Estimator = Callable[[Frame, Sequence[Frame]], View]
-MAX_CAMERAS = 16
 
 
 @dataclass
@@ -30,7 +29,7 @@ class StereoQueue:
 
     def __init__(self, estimate: Estimator, use_sensor: bool) -> None:
         self._estimate, self._use_sensor = estimate, use_sensor
-        self._rings: dict[tuple[str, str], Ring] = {}
+        self._rings = Rings()
         self._waiting: deque[_Waiting] = deque()
         self._count = 0
 
@@ -39,8 +38,8 @@ class StereoQueue:
         waiting = _Waiting(shot, self._count)
         if not (shot.has_depth and self._use_sensor):
             try:
-                waiting.frame, waiting.ring = Frame(shot), self._ring(shot)
-                waiting.ring.add(waiting.frame)
+                waiting.frame = Frame(shot)
+                waiting.ring = self._rings.add(waiting.frame)
             except ViewError as error:
                 waiting.shot = Shot.unusable(shot.name, str(error))
         if shot.role == "keyframe":
@@ -52,13 +51,6 @@ class StereoQueue:
 
     def flush(self) -> list[Shot]:
         return [self._release() for _ in range(len(self._waiting))]
-
-    def _ring(self, shot: Shot) -> Ring:
-        key = shot.camera, shot.frame
-        self._rings[key] = self._rings.pop(key, None) or Ring()
-        if len(self._rings) > MAX_CAMERAS:
-            del self._rings[next(iter(self._rings))]
-        return self._rings[key]
 
     def _is_ready(self, waiting: _Waiting) -> bool:
         if not waiting.frame or not waiting.ring or self._count - waiting.number >= WAIT_SHOTS * len(self._rings):

@@ -3,17 +3,50 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from group3d.config import Config
+from group3d.config.depth import WINDOW_MODELS
+from group3d.depth.chain import NO_SCALE, Chain, Ruler
+from group3d.depth.neighbours import Frame
+from group3d.depth.odometry import Odometry, load_open3d
 from group3d.depth.posed import StereoQueue
 from group3d.depth.stereo import stereo
+from group3d.depth.unposed import Tracker, Unposed
+from group3d.depth.windows import WindowQueue
 from group3d.device import resolve_device
 from group3d.errors import ConfigError, ViewError
 from group3d.types import Shot, View
 
+if TYPE_CHECKING:
+    from group3d.depth.monocular import DepthNetwork
+    from group3d.depth.multiview import WindowNetwork
+
+NO_POSES = (
+    "the views have no poses, and no sensor depth to track them by; give poses, "
+    "or set depth to da3 or vggt together with camera_height_m or metric_model"
+)
 logger = logging.getLogger(__name__)
+
+
+def _refused(shot: Shot, cause: str) -> list[Shot]:
+    """The shot as a keyframe that fails, with its own cause if it has one."""
+
+    def read() -> View:
+        shot.read()
+        raise ViewError(cause)
+
+    return [] if shot.role == "support" else [replace(Shot.unusable(shot.name, cause), read=read)]
+
+
+def _depth_network(name: str, config: Config) -> DepthNetwork:
+    from group3d.depth.monocular import DepthNetwork
+
+    return DepthNetwork(name, config)
 
 
 class Reconstructor:
@@ -21,21 +54,81 @@ class Reconstructor:
 
     def __init__(self, config: Config) -> None:
         self._config, self._device = config, resolve_device(config.device)
+        self._use_sensor = config.depth in ("auto", "sensor")
+        self._network = _depth_network(config.depth, config) if "/" in config.depth else None
+        self._windows: WindowNetwork | None = None
+        self._ruler: Ruler | None = None
+        if config.depth in WINDOW_MODELS:
+            self._load_windows()
+        elif config.pose_source == "none":
+            if not self._use_sensor:
+                raise ConfigError(f"depth {config.depth} needs poses; with pose_source none use sensor, da3 or vggt")
+            load_open3d()
         self.reset()
 
     def reset(self) -> None:
         """Forget everything but the loaded networks."""
-        self._posed = StereoQueue(partial(stereo, device=self._device), self._config.depth in ("auto", "sensor"))
+        self._posed: StereoQueue | WindowQueue = StereoQueue(self._estimate, self._use_sensor)
+        if self._windows:
+            self._posed = WindowQueue(self._windows.predict, self._config.window_views)
+        self._unposed: Unposed | None = None
+        self._has_poses = False
 
     def push(self, shot: Shot) -> list[Shot]:
-        """Take the next shot, and return the keyframes that are ready."""
-        if shot.world_T_camera is None:
-            raise ConfigError("the views have no poses; give them")
-        return self._posed.push(shot)
+        """Take the next shot, and return the keyframes that are ready. Reading one may raise ViewError."""
+        if shot.world_T_camera is None or self._config.pose_source == "none":
+            return self._push_unposed(shot)
+        ready = []
+        if not self._has_poses and not np.array_equal(shot.world_T_camera, np.eye(4)):  # as an unusable shot has
+            if self._unposed and self._unposed.has_mapped:
+                return _refused(shot, "it has a pose and the views before it had none; set pose_source to none")
+            ready = self._unposed.abandon("it has no pose while later views do; give it one") if self._unposed else []
+            self._has_poses, self._unposed = True, None
+        if self._config.depth == "sensor" and not shot.has_depth:
+            return ready + _refused(shot, "it has no depth; give depth, or set depth to auto to use stereo")
+        return ready + self._posed.push(replace(shot, role="keyframe") if shot.role == "undecided" else shot)
 
     def flush(self) -> list[Shot]:
         """Stop waiting for further shots, and return the keyframes that were held back."""
-        return self._posed.flush()
+        return self._posed.flush() + (self._unposed.flush() if self._unposed else [])
+
+    def _load_windows(self) -> None:
+        from group3d.depth.multiview import load_window_network
+
+        self._windows = load_window_network(self._config)
+        if name := self._config.metric_model:
+            if not (network := _depth_network(name, self._config)).is_metric:
+                raise ConfigError(f"{name} gives relative depth; set metric_model to a network that gives metres")
+            self._ruler = lambda view: network.predict(view.rgb)
+        elif self._windows.is_metric:
+            self._ruler = lambda view: np.asarray(view.depth_m)
+
+    def _estimate(self, key: Frame, neighbours: Sequence[Frame]) -> View:
+        view = stereo(key, neighbours, self._device)
+        return self._network.complete(view) if self._network else view
+
+    def _push_unposed(self, shot: Shot) -> list[Shot]:
+        if self._has_poses:  # an estimated pose would lie in another world
+            return _refused(shot, "it has no pose while other views do; give it one, or set pose_source to none")
+        if self._unposed is None:
+            try:
+                shot.read()  # an unusable shot does not tell what the others have
+            except ViewError as error:
+                return _refused(shot, str(error))
+            self._unposed = Unposed(self._tracker(shot), shot.camera, self._config)
+        if shot.camera != self._unposed.camera and shot.world_T_camera is None:
+            return _refused(shot, "without poses only the first camera is mapped; give poses, or use one camera")
+        return self._unposed.push(shot)
+
+    def _tracker(self, first: Shot) -> Tracker:
+        if not self._windows:
+            if not (first.has_depth and self._use_sensor):
+                raise ConfigError(NO_POSES)
+            return Odometry(self._config.max_depth_m)
+        is_metric = first.has_depth or self._ruler is not None
+        if not is_metric and not self._config.camera_height_m:
+            raise ConfigError(NO_SCALE)
+        return Chain(self._windows.predict, self._config.window_views, is_metric, self._ruler)
 
 
 def reconstruct(views: Iterable[View], config: Config | None = None) -> Iterator[View]:

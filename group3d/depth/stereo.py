@@ -33,9 +33,9 @@ _UNRELATED = 0.15  # correlation below this says only that the neighbour does no
 _FARTHEST_PER_M = 0.04
 
 NO_PARALLAX = (
-    "there is no parallax, as the camera only turned or stood still; move it sideways, or give it a depth image"
+    "there is no parallax: the camera only turned or stood still, or no nearby view shows the same things; "
+    "move it slowly sideways, or give depth"
 )
-NO_OVERLAP = "no nearby view shows the same things, so there is no parallax; move the camera sideways and more slowly"
 NO_MATCH = (
     "the image does not match its neighbours where their poses say it should, or shows no parallax or texture; "
     "check that the poses are the optical frame's, in metres and in step with the images"
@@ -44,9 +44,9 @@ NO_MATCH = (
 
 def stereo(key: Frame, neighbours: Sequence[Frame], device: torch.device) -> View:
     """The keyframe's view with depth and confidence, or ViewError."""
+    view = key.shot.read()
     if not neighbours:
         raise ViewError(NO_PARALLAX)
-    view = key.shot.read()
     picture = Picture.of(view, key.world_T_camera)
     others = [frame.picture for frame in neighbours if frame.picture]
     if not others:

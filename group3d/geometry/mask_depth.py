@@ -20,7 +20,7 @@ MIN_SHARE = 0.15  # of a mask must have depth before the rest is filled from it
 DEPTH_PER_WIDTH = 0.7  # how far an object may reach from its middle, for its size in the image
 SPREADS = 6.0
 FILLED_CONFIDENCE = 0.5
-UP = 2
+COARSE_PIXELS = 20_000  # depth this coarse is doubled, to follow the masks' outlines
 
 
 def fit_to_masks(view: View, masks: Sequence[Mask]) -> View:
@@ -30,8 +30,8 @@ def fit_to_masks(view: View, masks: Sequence[Mask]) -> View:
         raise ViewError(f"the confidence has shape {np.shape(view.confidence)}; give one value for each depth pixel")
     valid = np.isfinite(depth_m) & (depth_m > 0)
     weights = np.where(valid, np.nan_to_num(view.confidence).clip(0.01, 1), 0).astype(np.float32)
-    if UP > 1:
-        depth_m, valid, weights = (a.repeat(UP, 0).repeat(UP, 1) for a in (depth_m, valid, weights))
+    if depth_m.size <= COARSE_PIXELS:
+        depth_m, valid, weights = (a.repeat(2, 0).repeat(2, 1) for a in (depth_m, valid, weights))
     inverse = np.divide(1, depth_m, out=np.zeros_like(depth_m), where=valid)
     confidence, focal_px = weights.copy(), view.intrinsics[0][0] * depth_m.shape[1] / view.rgb.shape[1]
     # The smallest goes last, so that a cup keeps its own depth inside its table's mask.

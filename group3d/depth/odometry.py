@@ -1,0 +1,180 @@
+"""Poses for views with depth, by Open3D's RGB-D odometry. A pose that the images do not confirm is never given."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from group3d.depth.pictures import levelled
+from group3d.depth.scale import resampled
+from group3d.depth.unposed import Tracked
+from group3d.errors import ModelError, ViewError, first_line
+from group3d.geometry.camera import checked_depth, no_depth_error, resized_intrinsics, shrunk
+from group3d.geometry.transforms import motion
+from group3d.types import Array, Shot, View
+
+LONG_SIDE_PX = 320
+REFERENCES = 96
+REFERENCE_SPACING = 0.3  # metres, with a radian counting as 1.5
+MIN_MATCHES = 12
+MIN_OVERLAP = 0.2
+MIN_AGREEMENT = 0.7
+MIN_CORRELATION = 0.5
+_ITERATIONS = (10, 6, 3)  # coarse to fine
+_SEARCHED = 4  # older references tried for each view while tracking is lost
+LOST = (
+    "tracking is lost, so it has no pose; go back to a place that was mapped and move more slowly, "
+    "past things with shape and texture"
+)
+
+
+def load_open3d() -> Any:
+    try:
+        import open3d
+    except (ImportError, OSError) as error:
+        fix = "run: pip install open3d && sudo apt install libgl1 libegl1 libgomp1 libusb-1.0-0"
+        raise ModelError(f"views without poses need Open3D ({first_line(error)}); {fix}") from None
+    return open3d
+
+
+class _Image:
+    def __init__(self, view: View, max_depth_m: float) -> None:
+        depth_m = checked_depth(replace(view, world_T_camera=np.eye(4)))
+        self.grey = cv2.cvtColor(shrunk(view.rgb, LONG_SIDE_PX), cv2.COLOR_RGB2GRAY)
+        self.levelled = levelled(self.grey.astype(np.float32))
+        self.intrinsics = resized_intrinsics(view.intrinsics, view.rgb.shape, self.grey.shape)
+        depth_m = resampled(depth_m, self.grey.shape)
+        self.depth_m = np.where((depth_m > 0) & (depth_m <= max_depth_m), depth_m, np.float32(0))
+        if np.count_nonzero(self.depth_m[::4, ::4]) < 0.05 * depth_m[::4, ::4].size:
+            raise no_depth_error(max_depth_m)
+        detector = cv2.ORB.create(700, nlevels=4, edgeThreshold=16, patchSize=25, fastThreshold=10)
+        corners, self.descriptors = detector.detectAndCompute(self.levelled, None)
+        self.corners = np.array([corner.pt for corner in corners]).reshape(-1, 2)
+        self.world_T_camera = np.eye(4)
+
+    def points_m(self, pixels: Array) -> Array:
+        u, v = pixels.round().astype(int).T
+        return np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(self.intrinsics).T * self.depth_m[v, u, None]
+
+
+def _matched_pose(image: _Image, reference: _Image) -> Array | None:
+    """`reference_T_image` from matched corners, which reach further than the odometry's gradients."""
+    if min(len(image.corners), len(reference.corners)) < MIN_MATCHES:
+        return None
+    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(image.descriptors, reference.descriptors)
+    points_m = image.points_m(image.corners[[match.queryIdx for match in matches]])
+    pixels, known = reference.corners[[match.trainIdx for match in matches]], points_m[:, 2] > 0
+    if known.sum() < MIN_MATCHES:
+        return None
+    found, turn, shift_m, inliers = cv2.solvePnPRansac(
+        points_m[known], pixels[known], reference.intrinsics, None,
+        iterationsCount=500, reprojectionError=3, flags=cv2.SOLVEPNP_AP3P,
+    )  # fmt: skip
+    if not found or len(inliers) < MIN_MATCHES:
+        return None
+    return np.vstack([np.c_[cv2.Rodrigues(turn)[0], shift_m], (0, 0, 0, 1)])
+
+
+def _confirmation(image: _Image, reference: _Image, reference_T_image: Array) -> float:
+    """How well the brightness of the two agrees under this pose; 0 unless their depths do."""
+    v, u = (4 * index for index in np.nonzero(image.depth_m[::4, ::4]))
+    x, y, z_m = reference.intrinsics @ reference_T_image[:3] @ np.c_[image.points_m(np.c_[u, v]), np.ones(len(u))].T
+    column, row = np.nan_to_num(np.array([x, y]) / np.maximum(z_m, 1e-3)).clip(-1, 1e4).round().astype(int)
+    inside = (column >= 0) & (row >= 0) & (column < reference.grey.shape[1]) & (row < len(reference.grey))
+    beyond = reference.depth_m[row * inside, column * inside] * inside / np.maximum(z_m, 1e-3) - 1
+    agrees, seen_through = np.abs(beyond) < 0.03, beyond >= 0.03
+    if agrees.mean() < MIN_OVERLAP or agrees.sum() < MIN_AGREEMENT * (agrees | seen_through).sum():
+        return 0.0
+    ours, theirs = image.levelled[v[agrees], u[agrees]], reference.levelled[row[agrees], column[agrees]]
+    # A plain wall agrees with itself wherever the camera has slid to.
+    return float(np.corrcoef(ours, theirs)[0, 1]) if min(ours.std(), theirs.std()) > 3 else 0.0
+
+
+def _apart(one: Array, other: Array) -> float:
+    distance_m, angle_rad = motion(one, other)
+    return distance_m + 1.5 * angle_rad
+
+
+class Odometry:
+    """Each view is aligned with the nearest of a bounded set of earlier ones, so a camera that stays does not drift."""
+
+    is_metric = True
+
+    def __init__(self, max_depth_m: float) -> None:
+        self._open3d, self._max_depth_m = load_open3d(), max_depth_m
+        self._references: deque[_Image] = deque(maxlen=REFERENCES)
+        self._last: _Image | None = None
+        self._step, self._searched = np.eye(4), 0
+
+    def push(self, shot: Shot, view: View) -> list[Tracked]:
+        try:
+            if view.depth_m is None:
+                raise ViewError("it has neither a pose nor depth to track it by; give it depth")
+            return [(shot, replace(view, world_T_camera=self._track(_Image(view, self._max_depth_m))))]
+        except ViewError as error:
+            return [(shot, str(error))]
+
+    def flush(self) -> list[Tracked]:
+        return []
+
+    def _track(self, image: _Image) -> Array:
+        if self._last is None:
+            if _confirmation(image, image, np.eye(4)) < MIN_CORRELATION:
+                raise ViewError("it is too plain to start tracking from; point the camera at things with texture")
+        else:
+            image.world_T_camera = self._locate(image, self._last)
+            step = np.linalg.inv(self._last.world_T_camera) @ image.world_T_camera
+            self._step = step if _apart(step, np.eye(4)) < 2 * REFERENCE_SPACING else np.eye(4)
+        if all(_apart(old.world_T_camera, image.world_T_camera) > REFERENCE_SPACING for old in self._references):
+            self._references.append(image)
+        self._last = image
+        return image.world_T_camera
+
+    def _locate(self, image: _Image, last: _Image) -> Array:
+        expected = last.world_T_camera @ self._step
+        nearest = sorted(self._references, key=lambda old: _apart(old.world_T_camera, expected))
+        for reference in dict.fromkeys([nearest[0], last]):
+            guesses = [_matched_pose(image, reference), np.linalg.inv(reference.world_T_camera) @ expected]
+            if (pose := self._aligned(image, reference, guesses)) is not None:
+                return pose
+        self._step, self._searched = np.eye(4), self._searched + _SEARCHED
+        others = [nearest[(self._searched + i) % len(nearest)] for i in range(_SEARCHED)]
+        for reference in dict.fromkeys(nearest[1:3] + others):
+            if (pose := self._aligned(image, reference, [_matched_pose(image, reference)])) is not None:
+                return pose
+        raise ViewError(LOST)
+
+    def _aligned(self, image: _Image, reference: _Image, guesses: list[Array | None]) -> Array | None:
+        """`world_T_image` from the first guess of `reference_T_image` that leads to a confirmed pose."""
+        if image.grey.shape != reference.grey.shape:
+            return None
+        for guess in guesses:
+            pose = None if guess is None else self._refined(image, reference, guess)
+            if pose is not None and _confirmation(image, reference, pose) > MIN_CORRELATION:
+                return reference.world_T_camera @ pose
+        return None
+
+    def _refined(self, image: _Image, reference: _Image, guess: Array) -> Array | None:
+        tensor, geometry, odometry = (
+            self._open3d.core.Tensor,
+            self._open3d.t.geometry,
+            self._open3d.t.pipelines.odometry,
+        )
+        source, target = (
+            geometry.RGBDImage(
+                geometry.Image(tensor(np.dstack([each.levelled] * 3))), geometry.Image(tensor(each.depth_m))
+            )
+            for each in (image, reference)
+        )
+        steps = [odometry.OdometryConvergenceCriteria(count) for count in _ITERATIONS]
+        try:
+            pose = odometry.rgbd_odometry_multi_scale(
+                source, target, tensor(image.intrinsics), tensor(guess), 1.0, self._max_depth_m, steps
+            ).transformation.numpy()
+        except RuntimeError:  # its equations are singular when the two do not overlap
+            return None
+        return pose if np.isfinite(pose).all() else None
