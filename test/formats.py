@@ -4,6 +4,8 @@ import io
 import json
 import struct
 import zlib
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from PIL import Image
@@ -114,3 +116,34 @@ def assert_same_view(view, original, color_error=0):
     np.testing.assert_allclose(view.depth_m, original.depth_m, atol=0.001)
     np.testing.assert_allclose(view.intrinsics, original.intrinsics, atol=0.001)
     np.testing.assert_allclose(view.world_T_camera, original.world_T_camera, atol=0.001)
+
+
+def write_scannet(scan, recording, things, aligned_T_world):
+    """`recording` and `things` are in the aligned frame; the files are not. A thing's mesh is its eight corners."""
+    world_T_aligned, name = np.linalg.inv(aligned_T_world), scan.name
+    moved = [(replace(view, world_T_camera=world_T_aligned @ view.world_T_camera), []) for view, _ in recording]
+    write_sens(scan / f"{name}.sens", moved, "png")
+    matrix = " ".join(f"{value:.6f}" for value in aligned_T_world.ravel())
+    (scan / f"{name}.txt").write_text(
+        f"axisAlignment = {matrix} \ncolorHeight = 120\nsceneType = Living room / Lounge\n"
+    )
+    points = np.concatenate([corners(thing) for thing in things] + [[(9, 9, 9)]])
+    points = points @ world_T_aligned[:3, :3].T + world_T_aligned[:3, 3]
+    header = ["ply", "format binary_little_endian 1.0", "comment VCGLIB generated", f"element vertex {len(points)}"]
+    header += [f"property float {axis}" for axis in "xyz"]
+    header += [f"property uchar {channel}" for channel in ("red", "green", "blue", "alpha")]
+    header += ["element face 1", "property list uchar int vertex_indices", "end_header", ""]
+    body = b"".join(struct.pack("<3f4B", *point, 9, 9, 9, 255) for point in points) + struct.pack("<B3i", 3, 0, 1, 2)
+    (scan / f"{name}_vh_clean_2.ply").write_bytes("\n".join(header).encode() + body)
+    segments = {"sceneId": name, "segIndices": [7 * (vertex // 4) for vertex in range(len(points))]}
+    (scan / f"{name}_vh_clean_2.0.010000.segs.json").write_text(json.dumps(segments))
+    groups = [
+        {"id": i, "objectId": i, "segments": [14 * i, 14 * i + 7], "label": t.label} for i, t in enumerate(things)
+    ]
+    (scan / f"{name}.aggregation.json").write_text(json.dumps({"sceneId": name, "segGroups": groups}))
+    return scan
+
+
+def corners(thing):
+    offsets = np.array(list(product((-0.5, 0.5), repeat=3))) * thing.size
+    return Rotation.from_euler("z", thing.yaw).apply(offsets) + thing.center

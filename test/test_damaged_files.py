@@ -10,11 +10,12 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import rooms
-from formats import write_arkit, write_masks, write_sens, write_tum
+from formats import write_arkit, write_masks, write_scannet, write_sens, write_tum
 from PIL import Image
 
 from group3d import Config, read_masks
 from group3d.errors import InputError
+from group3d.evaluation.scans import ScanNetScan
 from group3d.geometry.camera import checked_depth
 from group3d.io.arkit import ArkitFolder
 from group3d.io.folder import SceneFolder
@@ -124,3 +125,22 @@ def test_sens_depth_that_unpacks_to_more_than_its_size(tmp_path, recording):
     path.write_bytes(content[: lengths_at + 16 + color_bytes] + bomb)
     with bounded_memory():
         assert "frame 0" in complaints(SensFile, path)[0]
+
+
+def test_damaged_files_of_a_scannet_scan_fail_in_one_line(tmp_path, recording):
+    scan, rng = (
+        write_scannet(tmp_path / "scene0000_00", recording[:1], rooms.FURNITURE, np.eye(4)),
+        np.random.default_rng(0),
+    )
+    files, noticed = sorted(file for file in scan.iterdir() if file.suffix != ".sens"), 0
+    for trial in range(200):
+        content = (file := files[trial % len(files)]).read_bytes()
+        file.write_bytes(damaged(content, rng))
+        try:
+            with bounded_memory():
+                ScanNetScan(scan).truth()
+        except InputError as error:
+            assert "\n" not in str(error) and str(scan) in str(error)
+            noticed += 1
+        file.write_bytes(content)
+    assert noticed > 100

@@ -11,8 +11,8 @@ from rooms import write_folder
 
 from group3d import Config, read_views
 from group3d.errors import InputError, ViewError
-from group3d.io.files import natural_key, read_intrinsics, read_numbers
 from group3d.io.folder import SceneFolder
+from group3d.io.parsing import natural_key, read_intrinsics, read_numbers
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_names_that_are_times_sort_and_pair_as_numbers(folder, recording):
 @given(st.lists(st.integers(0, 10**20), unique=True), st.integers(0, 8), st.sampled_from(["", "frame-", "a1_"]))
 def test_numbers_sort_by_value(numbers, padding, prefix):
     names = [f"{prefix}{number:0{padding + 1}}" for number in sorted(numbers)]
-    assert sorted(names[::-1], key=natural_key) == names
+    assert sorted(set(names), key=natural_key) == names
 
 
 def test_files_are_never_paired_by_guesswork(folder):

@@ -14,10 +14,11 @@ from scipy.spatial.transform import Rotation
 from group3d.config import Config
 from group3d.errors import InputError, ViewError
 from group3d.geometry.camera import resized_intrinsics, turned_shot
-from group3d.io.files import as_intrinsics, child, listing, read_depth, read_image, read_numbers, read_text
-from group3d.io.frames import Frames, TimedFiles, Trajectory, parse_stamp_ns
+from group3d.io.indexed import IndexedRecording, PoseFile, TimedFiles, parse_stamp_ns
+from group3d.io.parsing import as_intrinsics, child, listing, read_depth, read_image, read_numbers, read_text
 from group3d.types import Array, Shot
 
+_COLUMNS = "timestamp rx ry rz tx ty tz"
 _STREAMS = ("lowres_wide", "vga_wide")
 _SKY_DIRECTIONS = ("Up", "Right", "Down", "Left")  # by the anticlockwise quarter turns that bring the sky to the top
 _ROUNDING_S = 0.005  # the names of one frame's files may differ in their last digit
@@ -46,7 +47,7 @@ def _world_T_camera(row: Array) -> Array:
     return pose
 
 
-class ArkitFolder(Frames):
+class ArkitFolder(IndexedRecording):
     def __init__(self, path: str | PathLike[str], config: Config | None = None) -> None:
         super().__init__(Path(path), config)
         self._folder = _frames_folder(self.path)
@@ -67,10 +68,9 @@ class ArkitFolder(Frames):
         self._confidences = {file.stem: file for file in _by_time(child(self._folder, "confidence"), ".png").values()}
         self.has_depth &= bool(self._depths)
         poses = child(self._folder, "lowres_wide.traj")
-        self._poses = Trajectory(poses, "timestamp rx ry rz tx ty tz", _world_T_camera) if poses else None
+        self._poses = PoseFile(poses, _COLUMNS, _world_T_camera, self._config.max_pose_gap_s) if poses else None
         self.has_poses &= self._poses is not None
         self.turns = self._turns()
-        """The anticlockwise quarter turns that make the images upright."""
 
     @staticmethod
     def matches(path: Path) -> bool:

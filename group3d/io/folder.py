@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
 from group3d.config import Config
 from group3d.errors import InputError, ViewError, first_line
 from group3d.geometry.camera import aligned_depth, other_resolution
-from group3d.io import files, layout
-from group3d.io.frames import Frames, parse_stamp_ns
-from group3d.types import Array, View
+from group3d.io import layout, parsing
+from group3d.io.indexed import IndexedRecording, parse_stamp_ns
+from group3d.types import Array
 
 SAMPLE = Path(__file__).parents[1] / "sample" / "studio"
 _LAYOUT = "a scene has color/, depth/, pose/ and intrinsic/intrinsic_color.txt"
@@ -21,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 def _read_times(path: Path, names: list[str]) -> dict[str, int]:
     """A time on each line, in the order of the names, or a name and a time."""
-    rows = files.read_rows(path)
+    rows = parsing.read_rows(path)
     if all(len(row) == 1 for row in rows):
         if len(rows) != len(names):
             raise ValueError(f"it has {len(rows)} times for {len(names)} images")
@@ -33,7 +32,7 @@ def _read_times(path: Path, names: list[str]) -> dict[str, int]:
     raise ValueError("it does not name every image")
 
 
-class SceneFolder(Frames):
+class SceneFolder(IndexedRecording):
     """The views of a folder, read on demand. `sample` names the embedded scene."""
 
     high_rate = False
@@ -56,11 +55,11 @@ class SceneFolder(Frames):
     @staticmethod
     def matches(path: Path) -> bool:
         """Not for a folder of photos, which has neither calibration nor poses."""
-        if str(path) == "sample" or files.child(path, "color", "colour"):
+        if str(path) == "sample" or parsing.child(path, "color", "colour"):
             return True
-        if files.child(path, "rgb.txt") or not path.is_dir():
+        if parsing.child(path, "rgb.txt") or not path.is_dir():
             return False
-        calibration = layout.calibration_file(path, "color") or files.child(path, "_info.txt", "info.txt")
+        calibration = layout.calibration_file(path, "color") or parsing.child(path, "_info.txt", "info.txt")
         geometry = calibration or layout.kind_folder(path, "intrinsic") or layout.files_of(path, "pose")
         return bool(geometry and layout.files_of(path, "color"))
 
@@ -73,7 +72,7 @@ class SceneFolder(Frames):
 
     def _times(self) -> dict[str, int]:
         names = list(self._colors)
-        if path := files.child(self.path, "times.txt", "timestamps.txt", "times.csv", "timestamps.csv"):
+        if path := parsing.child(self.path, "times.txt", "timestamps.txt", "times.csv", "timestamps.csv"):
             try:
                 return dict(sorted(_read_times(path, names).items(), key=lambda item: item[1]))
             except ValueError as error:
@@ -81,8 +80,8 @@ class SceneFolder(Frames):
         return {name: index for index, name in enumerate(names)}
 
     def _read_pose_table(self) -> None:
-        if path := files.child(self.path, "poses.txt", "pose.txt", "traj.txt", "trajectory.txt", "poses.csv"):
-            rows = [row for row in files.read_rows(path) if files.is_number(row[0])]
+        if path := parsing.child(self.path, "poses.txt", "pose.txt", "traj.txt", "trajectory.txt", "poses.csv"):
+            rows = [row for row in parsing.read_rows(path) if parsing.is_number(row[0])]
             if len(rows) == 4 * len(self._colors):
                 rows = [[field for row in rows[i : i + 4] for field in row] for i in range(0, len(rows), 4)]
             if len(rows) != len(self._colors):
@@ -91,21 +90,21 @@ class SceneFolder(Frames):
             self.has_poses, self._poses = True, dict.fromkeys(self._colors, path)
 
     def _read_calibration(self) -> None:
-        info = files.child(self.path, "_info.txt", "info.txt")
-        entries = files.read_entries(info) if info else {}
+        info = parsing.child(self.path, "_info.txt", "info.txt")
+        entries = parsing.read_entries(info) if info else {}
 
         def shared(camera: str) -> Array | None:
             if path := layout.calibration_file(self.path, camera):
-                return files.read_intrinsics(path)
+                return parsing.read_intrinsics(path)
             if info and (fields := entries.get(f"m_calibration{camera.title()}Intrinsic")):
-                return files.as_intrinsics(files.numbers(fields, info), info)
+                return parsing.as_intrinsics(parsing.numbers(fields, info), info)
             return None
 
         self._intrinsics, self._depth_intrinsics = shared("color"), shared("depth") if self.has_depth else None
         self._cameras = self._find("intrinsic")[1] if self._intrinsics is None else {}
         if self._intrinsics is None and not self._cameras:
             raise InputError(f"{self.path} has no intrinsic/intrinsic_color.txt; write the 3 x 3 camera matrix to it")
-        self._units_per_m = files.numbers(entries.get("m_depthShift") or ["1000"], info or self.path)[0]
+        self._units_per_m = parsing.numbers(entries.get("m_depthShift") or ["1000"], info or self.path)[0]
         if not 1 <= self._units_per_m <= 1e6:
             raise InputError(f"{info} gives m_depthShift {self._units_per_m:g}; give the depth's units in a metre")
 
@@ -116,35 +115,21 @@ class SceneFolder(Frames):
 
     def _pose(self, name: str) -> Array:
         path = self._file("pose", self._poses, name)
-        return files.as_pose(
-            files.numbers(self._pose_rows[name], path) if self._pose_rows else files.read_numbers(path), path
+        return parsing.as_pose(
+            parsing.numbers(self._pose_rows[name], path) if self._pose_rows else parsing.read_numbers(path), path
         )
 
     def _decode(self, name: str) -> tuple[Array, Array | None, Array]:
-        rgb, depth_m, intrinsics = files.read_image(self._colors[name], color=True), None, self._intrinsics
+        rgb, depth_m, intrinsics = parsing.read_image(self._colors[name], color=True), None, self._intrinsics
         if intrinsics is None:
-            intrinsics = files.read_intrinsics(self._file("intrinsic", self._cameras, name))
+            intrinsics = parsing.read_intrinsics(self._file("intrinsic", self._cameras, name))
         if other_resolution(intrinsics, rgb.shape):
             raise ViewError(
                 f"the intrinsics (cx {intrinsics[0, 2]:g}, cy {intrinsics[1, 2]:g}) do not fit a {rgb.shape[1]} x "
                 f"{rgb.shape[0]} image; give the calibration for this resolution"
             )
         if self.has_depth:
-            depth_m = files.read_depth(self._file("depth", self._depths, name), self._units_per_m)
+            depth_m = parsing.read_depth(self._file("depth", self._depths, name), self._units_per_m)
             if self._depth_intrinsics is not None:
                 depth_m = aligned_depth(depth_m, self._depth_intrinsics, intrinsics, rgb.shape)
         return rgb, depth_m, intrinsics
-
-
-def read_views(source: str | PathLike[str]) -> Iterator[View]:
-    """The views of a scene folder in natural order. An unusable view is skipped with a warning in the log."""
-    folder = SceneFolder(source)
-
-    def views() -> Iterator[View]:
-        for name in folder.names:
-            try:
-                yield folder.read(name)
-            except ViewError as error:
-                logger.warning("skipped view %s: %s", name, error)
-
-    return views()

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 from group3d.errors import InputError
-from group3d.io.files import COLOR_SUFFIXES, DEPTH_SUFFIXES, child, listing, natural_key
+from group3d.io.parsing import COLOR_SUFFIXES, DEPTH_SUFFIXES, child, listing, natural_key
 
 T = TypeVar("T")
 

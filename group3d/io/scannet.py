@@ -15,8 +15,8 @@ import numpy as np
 from group3d.config import Config
 from group3d.errors import InputError, ViewError, first_line
 from group3d.geometry.camera import MAX_PIXELS, aligned_depth
-from group3d.io.files import as_intrinsics, depth_in_metres, listing, read_image
-from group3d.io.frames import Frames
+from group3d.io.indexed import IndexedRecording
+from group3d.io.parsing import as_intrinsics, depth_in_metres, listing, read_image
 from group3d.types import Array, Shot
 
 MAX_FRAMES = 500_000
@@ -43,7 +43,7 @@ def _streams(path: Path) -> list[Path]:
     return [file for file in listing(path) or [path] if file.suffix.lower() == ".sens"]
 
 
-class SensFile(Frames):
+class SensFile(IndexedRecording):
     """`path` is the file, or a scan's folder. Views are named 0, 1, 2 and so on, as in ScanNet's export."""
 
     def __init__(self, path: str | PathLike[str], config: Config | None = None) -> None:

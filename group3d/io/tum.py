@@ -12,8 +12,8 @@ import numpy as np
 from group3d.config import Config
 from group3d.errors import InputError, ViewError
 from group3d.geometry.transforms import pose_from_quaternion
-from group3d.io.files import as_intrinsics, child, read_depth, read_image, read_intrinsics, read_text
-from group3d.io.frames import Frames, TimedFiles, Trajectory, parse_stamp_ns
+from group3d.io.indexed import IndexedRecording, PoseFile, TimedFiles, parse_stamp_ns
+from group3d.io.parsing import as_intrinsics, child, read_depth, read_image, read_intrinsics, read_text
 from group3d.types import Array
 
 UNITS_PER_M = 5000
@@ -37,7 +37,11 @@ def _read_list(path: Path) -> dict[int, Path]:
     return files
 
 
-class TumFolder(Frames):
+def _world_T_camera(row: Array) -> Array:
+    return pose_from_quaternion(list(row[:3]), list(row[3:]))
+
+
+class TumFolder(IndexedRecording):
     def __init__(self, path: str | PathLike[str], config: Config | None = None) -> None:
         super().__init__(Path(path), config)
         color_list = child(self.path, "rgb.txt") or self.path / "rgb.txt"
@@ -51,8 +55,9 @@ class TumFolder(Frames):
         poses = child(self.path, "groundtruth.txt") if self.has_poses else None
         self.has_poses = poses is not None
         if poses:
-            columns = "timestamp tx ty tz qx qy qz qw"
-            self._poses = Trajectory(poses, columns, lambda row: pose_from_quaternion(list(row[:3]), list(row[3:])))
+            self._poses = PoseFile(
+                poses, "timestamp tx ty tz qx qy qz qw", _world_T_camera, self._config.max_pose_gap_s
+            )
         self._calibration = child(self.path, "calibration.txt", "intrinsics.txt", "intrinsic.txt")
         if self._calibration:
             self._intrinsics = read_intrinsics(self._calibration)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import re
+import unicodedata
 import warnings
 from decimal import Decimal
 from pathlib import Path
@@ -58,7 +59,7 @@ def read_text(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> str:
 
 
 def split_fields(line: str) -> list[str]:
-    line = line.translate(_PUNCTUATION).strip()
+    line = unicodedata.normalize("NFKC", line).translate(_PUNCTUATION).strip()
     return line.replace(",", "." if _DECIMAL_COMMAS.fullmatch(line) else " ").split()
 
 
@@ -85,13 +86,14 @@ def numbers(fields: list[str], path: Path) -> Array:
 
 def read_numbers(path: Path) -> Array:
     """All numbers of a small file, row after row."""
-    return numbers([field for row in read_rows(path, MAX_MATRIX_BYTES) if is_number(row[0]) for field in row], path)
+    rows = [row for row in read_rows(path, MAX_MATRIX_BYTES) if is_number(row[0]) or sum(map(is_number, row)) > 1]
+    return numbers([field for row in rows for field in row], path)
 
 
 def as_pose(values: Array, path: Path) -> Array:
     if len(values) not in (12, 16):
         raise ViewError(f"{path} holds {len(values)} numbers for a pose; write a 4 x 4 or 3 x 4 matrix")
-    return np.r_[values, 0, 0, 0, 1][:16].reshape(4, 4)
+    return np.r_[np.where(np.abs(values) > 1e12, np.inf, values), 0, 0, 0, 1][:16].reshape(4, 4)
 
 
 def as_intrinsics(values: Array, path: Path) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Annotated
 
@@ -81,7 +81,7 @@ def box_iou(these: Boxes, those: Boxes, oriented: bool) -> Array:
 def _precision(scenes: Sequence[tuple[Boxes, Boxes]], threshold: float, oriented: bool) -> float:
     """The average precision of one class, from each scene's (truth, detections) of that class."""
     verdicts = []
-    for truth, found in scenes:
+    for truth, found in (scene for scene in scenes if scene[1]):
         found, taken = sorted(found, key=lambda box: -box.score), set[int]()
         for box, overlaps in zip(found, box_iou(found, truth, oriented), strict=True):
             hit = bool(truth) and overlaps.max() >= threshold and overlaps.argmax() not in taken
@@ -93,14 +93,16 @@ def _precision(scenes: Sequence[tuple[Boxes, Boxes]], threshold: float, oriented
     return float(envelope[hits].sum()) / sum(len(truth) for truth, _ in scenes)
 
 
-def evaluate(scenes: Sequence[tuple[Boxes, Boxes]]) -> dict[str, dict[str, float]]:
+def evaluate(
+    scenes: Sequence[tuple[Boxes, Boxes]], broader: Mapping[str, str] = BROADER
+) -> dict[str, dict[str, float]]:
     """For each metric, the average precision in percent of each class. `scenes` holds (truth, detections)."""
     classes = {box.label for truth, _ in scenes for box in truth}
     if not classes:
         raise InputError("the truth holds no object; give the truth file first, then objects.json")
     table: dict[str, dict[str, float]] = {metric: {} for metric in METRICS}
     for label in sorted(classes):
-        names = {label} | {narrow for narrow, broad in BROADER.items() if broad == label and narrow not in classes}
+        names = {label} | {narrow for narrow, broad in broader.items() if broad == label and narrow not in classes}
         own = [
             ([t for t in truth if t.label == label], [o for o in found if o.label in names]) for truth, found in scenes
         ]

@@ -19,18 +19,19 @@ from group3d.errors import InputError, ViewError
 from group3d.geometry.camera import check_intrinsics
 from group3d.geometry.motion import MotionGate
 from group3d.geometry.transforms import check_rigid, interpolate
-from group3d.io.files import read_rows
+from group3d.io.parsing import read_rows
 from group3d.types import Array, Shot, View
 
 SAME_MOMENT_NS = 5_000_000
-MAX_POSE_GAP_NS = 500_000_000
 
 
-class Frames(ABC):
+class IndexedRecording(ABC):
     """A subclass fills in `stamps_ns`, and clears `has_depth` and `has_poses` if the recording lacks them."""
 
     high_rate = True
     """Whether keyframes are chosen by motion. If not, every frame is one."""
+    turns = 0
+    """The anticlockwise quarter turns that make the images upright."""
 
     def __init__(self, path: Path, config: Config | None) -> None:
         self.path, self.title, self._config = path, path.resolve().name, config or Config()
@@ -125,11 +126,11 @@ class TimedFiles:
         return self._paths[found]
 
 
-class Trajectory:
+class PoseFile:
     """A file with a time and a pose on each line. A damaged line is a gap."""
 
-    def __init__(self, path: Path, columns: str, to_pose: Callable[[Array], Array]) -> None:
-        self._path, self._to_pose = path, to_pose
+    def __init__(self, path: Path, columns: str, to_pose: Callable[[Array], Array], max_gap_s: float) -> None:
+        self._path, self._to_pose, self._max_gap_ns = path, to_pose, max_gap_s * 1e9
         self._rows: dict[int, Array] = {}
         width = len(columns.split())
         for row in read_rows(path):
@@ -144,8 +145,10 @@ class Trajectory:
         after = bisect_left(self.stamps_ns, stamp_ns)
         if stamp_ns not in self._rows and 0 < after < len(self.stamps_ns):
             start, end = self.stamps_ns[after - 1 : after + 1]
-            if end - start <= MAX_POSE_GAP_NS:
+            if end - start <= self._max_gap_ns:
                 return interpolate(self.at(start), self.at(end), (stamp_ns - start) / (end - start))
         if (found := nearest(self.stamps_ns, stamp_ns, SAME_MOMENT_NS)) is None:
-            raise ViewError(f"{self._path} has no pose around the time {stamp_ns / 1e9:.3f}; add one")
+            raise ViewError(
+                f"{self._path} has no pose around the time {stamp_ns / 1e9:.3f}; add one, or raise max_pose_gap_s"
+            )
         return self._to_pose(self._rows[found])
