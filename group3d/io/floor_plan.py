@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -17,6 +17,7 @@ from scipy import ndimage
 
 from group3d.geometry.boxes import footprint
 from group3d.geometry.camera import nearest_pixels, sample_points
+from group3d.geometry.transforms import check_rigid
 from group3d.io.results import group_color
 from group3d.types import Array, SceneObject, View
 
@@ -35,14 +36,21 @@ def _tops(cells: Array, rows: Array) -> tuple[Array, Array]:
     return cells[first], np.c_[rows[first, :4], np.minimum.reduceat(rows[:, 4], first)]
 
 
-class FloorPlan:
-    def __init__(self, max_depth_m: float) -> None:
-        self._max_depth_m = max_depth_m
+def floor_plan(views: Iterable[View], objects: Sequence[SceneObject], groups: Mapping[str, str], title: str) -> bytes:
+    """A PNG. `objects` come best first; `groups` gives each label's group."""
+    plan = _Plan()
+    for view in views:
+        plan.add(view)
+    return plan.png(objects, groups, title)
+
+
+class _Plan:
+    def __init__(self) -> None:
         self._parts: list[tuple[Array, Array]] = []
         self._path_m: list[Array] = []
 
     def add(self, view: View) -> None:
-        points_m, camera_m = sample_points(view, 128, self._max_depth_m), view.world_T_camera[:3, 3]
+        points_m, camera_m = sample_points(view, 128, np.inf), check_rigid(view.world_T_camera)[:3, 3]
         colors = view.rgb[np.ix_(*map(nearest_pixels, view.rgb.shape[:2], points_m.shape[:2]))]
         smooth = np.linalg.norm(np.gradient(points_m, axis=1), axis=2) < 0.1  # edges smear through the air
         keep = smooth & (points_m[..., 2] < max(camera_m[2] + 0.3, np.nanmin(points_m[..., 2]) + 0.3))  # no ceiling
@@ -55,7 +63,6 @@ class FloorPlan:
             self._parts = [_tops(*map(np.concatenate, zip(*self._parts, strict=True)))]
 
     def png(self, objects: Sequence[SceneObject], groups: Mapping[str, str], title: str) -> bytes:
-        """`objects` come best first; `groups` gives each label's group."""
         figure = Figure((12, 9), dpi=130)
         FigureCanvasAgg(figure)
         axes = figure.add_axes((0.07, 0.06, 0.91, 0.86))
@@ -79,7 +86,7 @@ class FloorPlan:
         figure.text(0.07, 0.933, f"{len(objects)} objects{faint}. Dotted: the camera's path.", color="#70757d")
         with warnings.catch_warnings(), io.BytesIO() as buffer:
             warnings.filterwarnings("ignore", "Glyph")
-            _draw_labels(axes, shown, groups)
+            draw_labels(axes, shown, groups)
             figure.savefig(buffer, format="png")
             return buffer.getvalue()
 
@@ -102,7 +109,7 @@ class FloorPlan:
         picture.sticky_edges.x[:] = picture.sticky_edges.y[:] = []
 
 
-def _draw_labels(axes: Axes, objects: Sequence[SceneObject], groups: Mapping[str, str]) -> None:
+def draw_labels(axes: Axes, objects: Sequence[SceneObject], groups: Mapping[str, str]) -> None:
     """Each label goes to the nearest free place, with a line to its object."""
     axes.apply_aspect()
     offsets = sorted(product(range(-120, 121, 20), range(-120, 121, 8)), key=lambda o: o[0] ** 2 + 2 * o[1] ** 2)

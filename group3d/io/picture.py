@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy import ndimage
 
-from group3d.io.floor_plan import MAX_OBJECTS, _draw_labels
+from group3d.io.floor_plan import MAX_OBJECTS, draw_labels
 from group3d.io.scenery import BOX_EDGES, Scenery
 from group3d.types import Array
 
@@ -81,6 +81,6 @@ def picture(scenery: Scenery, title: str) -> bytes:
     tops = [replace(item, center=tuple(box[4:].mean(0))) for item, box in zip(scenery.objects, corners, strict=False)]
     with warnings.catch_warnings(), io.BytesIO() as buffer:
         warnings.filterwarnings("ignore", "Glyph")
-        _draw_labels(axes, tops, scenery.groups)
+        draw_labels(axes, tops, scenery.groups)
         figure.savefig(buffer, format="png")
         return buffer.getvalue()
