@@ -42,6 +42,12 @@ class Room:
         return SceneMap(Config(**settings), self.groups)
 
 
+def read_room(folder: Path, masks_file: str = "masks.json", groups_file: str = "groups.json") -> Room:
+    masks = read_masks(folder / masks_file)
+    steps = [(view, masks[view.name]) for view in read_views(folder, only=masks)]
+    return Room(folder, steps, read_groups(folder / groups_file))
+
+
 def row(*cells: object) -> None:
     print(
         "| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
@@ -120,11 +126,7 @@ def main() -> None:
     parser.add_argument("--yardstick", type=float, help="seconds that another method needs for a room on this machine")
     parser.add_argument("--only", choices=["accuracy", "speed"])
     options = parser.parse_args()
-    rooms = []
-    for folder in options.scenes:
-        masks = read_masks(folder / options.masks)
-        steps = [(view, masks[view.name]) for view in read_views(folder) if view.name in masks]
-        rooms.append(Room(folder, steps, read_groups(folder / options.groups)))
+    rooms = [read_room(folder, options.masks, options.groups) for folder in options.scenes]
     if options.only != "accuracy":
         speed(rooms, options.device, options.yardstick)
     if options.only != "speed" and (scored := [room for room in rooms if (room.folder / "truth.json").exists()]):

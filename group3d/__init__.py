@@ -1,18 +1,32 @@
-"""Open-vocabulary 3D object mapping from posed images."""
+"""Open-vocabulary 3D object mapping from camera images."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from group3d.config import Config
+    from group3d.depth.reconstructor import reconstruct
     from group3d.detector import Detector
     from group3d.errors import Group3DError
-    from group3d.io.folder import read_views
     from group3d.io.masks import read_masks
+    from group3d.io.recording import read_views
+    from group3d.models.sentences import SentenceEncoder
     from group3d.scene_map import SceneMap
     from group3d.types import Mask, SceneObject, View
 
-__all__ = ["Config", "Detector", "Group3DError", "Mask", "SceneMap", "SceneObject", "View", "read_masks", "read_views"]
+__all__ = [
+    "Config",
+    "Detector",
+    "Group3DError",
+    "Mask",
+    "SceneMap",
+    "SceneObject",
+    "SentenceEncoder",
+    "View",
+    "read_masks",
+    "read_views",
+    "reconstruct",
+]
 
 _MODULES = {
     "Config": "config",
@@ -21,9 +35,11 @@ _MODULES = {
     "Mask": "types",
     "SceneMap": "scene_map",
     "SceneObject": "types",
+    "SentenceEncoder": "models.sentences",
     "View": "types",
     "read_masks": "io.masks",
-    "read_views": "io.folder",
+    "read_views": "io.recording",
+    "reconstruct": "depth.reconstructor",
 }
 
 

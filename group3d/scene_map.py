@@ -24,6 +24,9 @@ from group3d.memory.keyframes import Keyframes, confidence_image
 from group3d.memory.records import FragmentRecords, KeyframeRecords
 from group3d.memory.thinning import redundant_keyframes
 from group3d.memory.vocabulary import Vocabulary
+from group3d.query.ground import Grid
+from group3d.query.meaning import Encoder
+from group3d.query.search import Hit, search
 from group3d.snapshot import Snapshot
 from group3d.types import Array, Mask, SceneObject, View
 
@@ -39,6 +42,7 @@ class SceneMap:
     def __init__(self, config: Config | None = None, groups: Iterable[Iterable[str]] = (), frame: str = "map") -> None:
         self.config, self.frame = config or Config(), frame
         self._device, self._identities = resolve_device(self.config.device), Identities()
+        self.views_added = 0
         self.clear()
         self.set_groups(groups)
 
@@ -59,11 +63,14 @@ class SceneMap:
         """Remember a view, as newer than all before, and its masks. A bad view raises ViewError and is left out."""
         if len(masks) > MAX_MASKS:
             raise ViewError(f"it has {len(masks)} masks; keep the best {MAX_MASKS} at most")
-        if view.confidence is not None:
-            confidence_image(view, checked_depth(view).shape)
+        depth_shape, (height, width) = checked_depth(view).shape, view.rgb.shape[:2]
+        if any((rows - columns) * (height - width) < 0 for rows, columns in {mask.shape for mask in masks}):
+            raise ViewError(f"a mask lies on its side against the {width} x {height} image; turn the masks to match")
+        if confidence_image(view, depth_shape) is not None:
             view = fit_to_masks(view, masks)
         self._make_room()
         keyframe = self._latest[view.name] = self.keyframes.add(view, camera)
+        self.views_added += 1
         self._add_masks(keyframe, masks, confidence_image(view, tuple(self.keyframes.layout.array[keyframe, 1:])))
 
     def add_masks(self, view_name: str, masks: Sequence[Mask]) -> None:
@@ -97,6 +104,24 @@ class SceneMap:
         """The objects after an update, with what queries and displays need of them."""
         objects = self.update()
         return Snapshot(objects, self.vocabulary.group_names(), self._fusion.whereabouts(), self.frame)
+
+    def query(
+        self,
+        text: str,
+        encoder: Encoder | None = None,
+        near: Sequence[float] | None = None,
+        occupancy: Grid | None = None,
+        limit: int = 10,
+    ) -> list[Hit]:
+        """The objects that answer to a name or, given an encoder, to any phrase. `near` puts the nearest first."""
+        return search(self.snapshot(), text, self.config, encoder, near, occupancy, limit)
+
+    def reconfigure(self, **settings: object) -> None:
+        """Change settings that concern merging alone, such as `min_views`, `gate` or `pin_pairs`."""
+        config = type(self.config)(**self.config.model_dump(exclude_unset=True) | settings)
+        self.vocabulary.set_groups(self.vocabulary.given_groups, config.pin_pairs, config.forbid_pairs)
+        self.config = config
+        self._restart_fusion()
 
     def correct_poses(self, world_T_camera: Mapping[str, Array]) -> None:
         """Move each named view, with all that it saw, to its new pose. Views that were not kept are passed over."""

@@ -20,7 +20,7 @@ class Whereabouts:
     """The height of the floor around it. NaN if none was seen."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     objects: Sequence[SceneObject] = ()
     groups: Mapping[str, str] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 import os
 import random
@@ -22,10 +23,12 @@ from rich.progress import Progress
 
 from group3d.config import Config
 from group3d.errors import Group3DError
-from group3d.io.floor_plan import FloorPlan
-from group3d.io.folder import SceneFolder, read_views
+from group3d.io.floor_plan import floor_plan
+from group3d.io.recording import open_recording, read_views
 from group3d.io.results import object_table, prepare_folder, write_file, write_objects
-from group3d_ros.player import Player, scene_object
+from group3d.scene_map import SceneMap
+from group3d_ros.player import TOPICS, Player, scene_object
+from group3d_ros.srv import MapFile
 
 _CONFIG = Path(__file__).resolve().parents[1] / "config"
 
@@ -55,7 +58,7 @@ def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[Any]]:
                 process.kill()
 
 
-def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: float, plan: FloorPlan) -> None:
+def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: float) -> None:
     def wait(done: Callable[[], object]) -> None:
         player.spin_until(lambda: done() or node.poll() is not None, math.inf)
         if node.poll() is not None:
@@ -63,9 +66,8 @@ def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: flo
 
     wait(player.connected)
     with Progress(transient=True) as progress:
-        for view in progress.track(read_views(source), len(SceneFolder(source).names), description="Playing"):
+        for view in progress.track(read_views(source), open_recording(source, Config()).count, description="Playing"):
             player.play(view, 1 / rate_hz)
-            plan.add(view)
         task, caught_up = progress.add_task("Mapping"), player.caught_up()
 
         def mapped() -> bool:
@@ -78,28 +80,36 @@ def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: flo
 
 def demo(
     source: Annotated[str, typer.Argument(help="A scene folder.")] = "sample",
-    out: Annotated[Path, typer.Option(help="Where objects.json and map.png go.")] = Path("out/demo"),
+    out: Annotated[Path, typer.Option(help="Where objects.json, map.g3d and map.png go.")] = Path("out/demo"),
     rate: Annotated[float, typer.Option(min=0.01, help="Views a second.")] = 10,
+    depth: Annotated[bool, typer.Option(help="Play the depth too. Without it, the node uses stereo.")] = True,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A node parameter.")] = None,
 ) -> None:
     """Play a scene to the real node, with the real models."""
-    title, plan = SceneFolder(source).path.resolve().name, FloorPlan(Config().max_depth_m)
+    title = open_recording(source, Config()).title
     prepare_folder(out)
     keep_dds_private()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-    overrides = [word for setting in settings or [] for word in ("-p", setting.replace("=", ":=", 1))]
+    settings = [f"map_folder={json.dumps(str(out.resolve()), ensure_ascii=False)}", *(settings or [])]
+    overrides = [word for setting in settings for word in ("-p", setting.replace("=", ":=", 1))]
     with contextlib.ExitStack() as stack:
         stack.callback(rclpy.try_shutdown)
         node = stack.enter_context(running(sys.executable, "-m", "group3d_ros.node", "--ros-args", *overrides))
         has_rviz = shutil.which("rviz2") and (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
         rviz = stack.enter_context(running("rviz2", "-d", str(_CONFIG / "group3d.rviz"))) if has_rviz else None
-        _play(player := Player(), node, source, rate, plan)
+        player = Player(topics=[topic for topic in TOPICS if depth or topic != "depth"])
+        saver = player.create_client(MapFile, "group3d/save_map")
+        _play(player, node, source, rate)
+        saving = saver.call_async(MapFile.Request(name="map"))
+        if not (player.spin_until(saving.done, 120) and saving.result().success):
+            raise Group3DError(saving.result().message if saving.done() else "the node did not save its map")
         objects = [scene_object(message) for message in player.map.objects]
         write_objects(out / "objects.json", objects, player.map.header.frame_id)
-        write_file(out / "map.png", plan.png(objects, {m.label: m.group for m in player.map.objects}, title))
+        views, groups = SceneMap.load(out / "map.g3d").sketches(), {m.label: m.group for m in player.map.objects}
+        write_file(out / "map.png", floor_plan(views, objects, groups, title))
         Console().print(object_table(objects))
         print(f"{len(objects)} objects from {player.counts['mapped']} keyframes ({player.counts['skipped']} skipped)")
-        print(f"Wrote {out / 'objects.json'} and {out / 'map.png'}")
+        print(f"Wrote {out / 'objects.json'}, {out / 'map.g3d'} and {out / 'map.png'}")
         if rviz:
             print("Close RViz to end the demo.")
             rviz.wait()

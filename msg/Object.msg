@@ -14,3 +14,6 @@ string[] labels             # every name it was seen under, best first
 float64[] label_scores
 string group                # the same for all objects whose labels are compatible
 uint32 views                # keyframes that detected it
+
+builtin_interfaces/Time first_seen  # the stamps of the first and the last of them
+builtin_interfaces/Time last_seen

@@ -1,9 +1,7 @@
 """Prints docs/settings.md from Config: `scripts/run python scripts/settings_page.py > docs/settings.md`."""
 
-from typing import Any, Literal, get_args, get_origin
-
-from group3d.config import Config, NodeConfig
-from group3d.config.fields import Settings
+from group3d.config import LIVE_SETTINGS, Config, NodeConfig
+from group3d.config.fields import Settings, bounds, choices
 
 INTRODUCTION = """# Settings
 
@@ -15,22 +13,18 @@ One set of names serves all three interfaces. An unknown name or a value out of 
 |---|---|
 | Command | `--set labels=chair,table`, or `--config FILE` with `name: value` lines. Options overrule both |
 | Python | `Config(labels=["chair", "table"])` |
-| Node | `params:=FILE`, or `--ros-args -p "labels:=[chair, table]"`. Read when the node is configured |"""
+| Node | `params:=FILE`, or `--ros-args -p "labels:=[chair, table]"`. Those with a † can be set while it runs |"""
 SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "max_length": "at most"}
-
-
-def choices(annotation: Any) -> list[str]:
-    if get_origin(annotation) is Literal:
-        return [f"`{choice}`" for choice in get_args(annotation)]
-    return [choice for part in get_args(annotation) for choice in choices(part)]
 
 
 def row(name: str) -> str:
     field = NodeConfig.model_fields[name]
-    limits = [f"{sign} {getattr(m, key)}" for m in field.metadata for key, sign in SIGNS.items() if hasattr(m, key)]
+    limits = [f"{SIGNS[key]} {value}" for key, value in bounds(field).items()]
     default = ",".join(field.default) if isinstance(field.default, tuple) else str(field.default)
-    values = ", ".join(choices(field.annotation) + limits)
-    return f"| `{name}` | {default and f'`{default}`'} | {values} | {field.description} |"
+    values = ", ".join([f"`{choice}`" for choice in choices(field.annotation)] + limits)
+    return (
+        f"| `{name}`{' †' * (name in LIVE_SETTINGS)} | {default and f'`{default}`'} | {values} | {field.description} |"
+    )
 
 
 print(INTRODUCTION)

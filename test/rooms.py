@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from group3d import Mask, View
+from group3d import Config, Mask, SceneMap, View
 
 WALL, FLOOR = (200, 200, 200), (90, 90, 90)
 COLORS = {
@@ -100,6 +100,18 @@ def noisy_room(seed, views=14):
 
 SYNONYMS = {"chair": "stool", "table": "desk", "cabinet": "dresser"}
 GROUPS = [list(pair) for pair in SYNONYMS.items()]
+
+
+def mapped(recording, groups=GROUPS, **settings):
+    scene = SceneMap(Config(**{"device": "cpu", **settings}), groups)
+    for view, masks in recording:
+        scene.add(view, masks)
+    return scene
+
+
+def moved(recording, shift_m):
+    offset = np.pad(np.array(shift_m, float)[:, None], ((0, 1), (3, 0)))
+    return [(replace(view, world_T_camera=view.world_T_camera + offset), masks) for view, masks in recording]
 
 
 def write_folder(folder, recording):

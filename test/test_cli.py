@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco
 from rooms import FURNITURE, assert_finds, write_folder
 
-from group3d import SceneObject, cli
+from group3d import SceneMap, SceneObject, cli
 
 
 @pytest.fixture
@@ -67,6 +67,27 @@ def test_detect_writes_objects_and_a_plan_and_counts_a_bad_view(run, scene, tmp_
     assert code == 0 and output.out.splitlines()[-1].split() == ["mean"] + ["66.7"] * 4
 
 
+def test_a_map_is_continued_and_queried(run, scene, tmp_path):
+    detect = "detect", scene, "--masks", scene / "masks.json", "--out", tmp_path
+    run(*detect, "--set", "min_views=3")
+    before = json.loads((tmp_path / "objects.json").read_text())["objects"]
+    run(*detect, "--map", tmp_path / "map.g3d")
+    after = json.loads((tmp_path / "objects.json").read_text())["objects"]
+    assert {o["id"]: 2 * o["views"] for o in before} == {o["id"]: o["views"] for o in after}
+    assert SceneMap.load(tmp_path / "map.g3d").config.min_views == 3
+
+    hits = json.loads(run("query", tmp_path / "map.g3d", "a", "seat", "--near", -2, 1, "--json")[1].out)["hits"]
+    assert [round(hit["object"]["center"][0]) for hit in hits] == [-1, 1] and "yaw" in hits[0]["approach"]
+    assert "table" in run("query", tmp_path / "map.g3d", "table")[1].out
+    assert "Nothing in the map" in run("query", tmp_path / "map.g3d", "couch")[1].out
+
+
+def test_a_damaged_map_in_the_way_stops_detect_before_the_work(run, scene, tmp_path):
+    (tmp_path / "map.g3d").write_bytes(b"half a map")
+    message, _ = run("detect", scene, "--masks", scene / "masks.json", "--out", tmp_path)
+    assert "not overwritten" in message and (tmp_path / "map.g3d").read_bytes() == b"half a map"
+
+
 def test_settings_come_from_a_file_and_options_overrule_it(run, scene, tmp_path):
     (tmp_path / "c.yaml").write_text("method: default\nmin_views: 99\nignored_labels: [chairs]")
     options = "--config", tmp_path / "c.yaml", "--set", "min_views=3", "--method", "paper"
@@ -77,8 +98,8 @@ def test_settings_come_from_a_file_and_options_overrule_it(run, scene, tmp_path)
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("detect nowhere", "there is no folder nowhere; give"),
-        ("detect scene/color", "a scene has color/"),
+        ("detect nowhere", "there is no file or folder nowhere; give"),
+        ("detect scene/pose", "is no recording"),
         ("detect scene --set voxel_size=1", "did you mean voxel_size_m?"),
         ("detect scene --set voxel_size_m=-1", "greater than or equal to 0.01"),
         ("detect scene --set voxel_size_m", "KEY=VALUE"),
@@ -90,6 +111,8 @@ def test_settings_come_from_a_file_and_options_overrule_it(run, scene, tmp_path)
         ("detect sample --masks scene/masks.json", "lists none of the views"),
         ("detect scene --out scene/masks.json", "cannot write to"),
         ("detect scene --masks scene/masks.json --set max_depth_m=0.1", "none of the 11 views is usable"),
+        ("detect scene --map none.g3d", "there is no map file none.g3d"),
+        ("query scene/masks.json chair", "damaged or no map"),
         ("eval scene/masks.json", "do not pair up"),
     ],
 )

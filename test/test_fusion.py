@@ -4,26 +4,27 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from rooms import FURNITURE, GROUPS, Thing, assert_finds, assert_same, look_at, noisy_room, orbit, record, render
+from rooms import (
+    FURNITURE,
+    GROUPS,
+    Thing,
+    assert_finds,
+    assert_same,
+    look_at,
+    mapped,
+    moved,
+    noisy_room,
+    orbit,
+    record,
+    render,
+)
 
-from group3d import Config, Mask, SceneMap
+from group3d import Mask
 from group3d.errors import ViewError
 from group3d.fusion import engine
 from group3d.fusion.overlap import shared_voxels
 
 METHODS = ["default", "paper"]
-
-
-def mapped(recording, groups=GROUPS, **settings):
-    scene = SceneMap(Config(**{"device": "cpu", **settings}), groups)
-    for view, masks in recording:
-        scene.add(view, masks)
-    return scene
-
-
-def moved(recording, shift_m):
-    offset = np.pad(np.array(shift_m, float)[:, None], ((0, 1), (3, 0)))
-    return [(replace(view, world_T_camera=view.world_T_camera + offset), masks) for view, masks in recording]
 
 
 def voxel_sets(scene):

@@ -6,7 +6,7 @@ import pytest
 from paint import PaintSegmenter, ScriptedProposer, painted
 from rooms import COLORS, FURNITURE, Thing, assert_finds, look_at, orbit, record
 
-from group3d import Config, Detector, Mask
+from group3d import Config, Detector, Mask, SceneMap
 from group3d.errors import ConfigError, InputError, ModelError
 from group3d.models.stack import Models
 
@@ -94,6 +94,28 @@ def test_a_camera_that_stands_still_stops_costing_time_except_under_the_papers_m
         models = Models(PaintSegmenter(), ScriptedProposer(what_is_there))
         detector = detect(recording[:1] * 30, models=models, method=method, starter="none")
         assert (models.segmenter.opened, len(detector.map), len(models.proposer.asked)) == (views, views, questions)
+
+
+def test_a_place_that_was_seen_enough_is_looked_at_again_later(recording):
+    emptied = [(replace(view, stamp_ns=120 * 10**9), []) for view, _ in record(FURNITURE[:3])]
+    detector = detect(recording * 7)
+    assert len(detector.map) < 70
+    for view, _ in emptied:
+        detector.process(view)
+    assert_finds(detector.finish(), FURNITURE[:3])
+
+
+def test_a_continued_map_keeps_its_names_and_groups(tmp_path):
+    first = detect(record([GIZMO]), starter="none", extra_labels="gizmo")
+    first.add_labels(["bowl"])
+    first.finish()
+    first.map.set_groups([["gizmo", "widget"]])
+    first.map.save(tmp_path / "map.g3d")
+    scene = SceneMap.load(tmp_path / "map.g3d", Config(device="cpu", labels=[], starter="none", extra_labels="table"))
+    second = Detector(models=Models(PaintSegmenter()), scene=scene)
+    assert set(second.perception.names) == {"gizmo", "bowl", "table"}
+    second.finish()
+    assert scene.vocabulary.group_of("gizmo") == {"gizmo", "widget"}
 
 
 def test_a_failing_segmenter_costs_one_view_and_a_failing_proposer_none(recording):

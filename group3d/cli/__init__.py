@@ -9,36 +9,61 @@ from typing import Annotated
 
 import typer
 
+from group3d.cli.benchmark import benchmark
+from group3d.cli.query import query
+from group3d.cli.show import export, show
 from group3d.errors import Group3DError, InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+_BagChoice = Annotated[str | None, typer.Option(rich_help_panel="Only for a bag that leaves a choice")]
 
 
 @app.callback()
 def _about() -> None:
-    """Open-vocabulary 3D object mapping from posed RGB-D images."""
+    """Open-vocabulary 3D object mapping from camera images."""
 
 
 @app.command()
 def detect(
-    source: Annotated[str, typer.Argument(help="A scene folder, or 'sample' for the embedded one.")],
-    out: Annotated[Path, typer.Option(help="Where objects.json and map.png go.")] = Path("out"),
+    source: Annotated[str, typer.Argument(help="A scene folder, bag, video or folder of photos, or 'sample'.")],
+    out: Annotated[Path, typer.Option(help="Where objects.json, map.g3d and map.png go.")] = Path("out"),
     masks: Annotated[Path | None, typer.Option(help="Use these 2D detections (COCO) and load no model.")] = None,
     groups: Annotated[Path | None, typer.Option(help="Use these compatibility groups (JSON).")] = None,
     method: Annotated[str | None, typer.Option(help="default or paper.")] = None,
     gate: Annotated[str | None, typer.Option(help="Which names may merge: groups, label or none.")] = None,
     profile: Annotated[str | None, typer.Option(help="Which models: light or full.")] = None,
+    depth: Annotated[
+        str | None, typer.Option(help="Where depth comes from: auto, sensor, stereo or a network.")
+    ] = None,
+    map_file: Annotated[Path | None, typer.Option("--map", help="Continue this saved map.")] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
     config: Annotated[Path | None, typer.Option(help="A YAML file of settings.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
+    image_topic: _BagChoice = None,
+    depth_topic: _BagChoice = None,
+    info_topic: _BagChoice = None,
+    pose_topic: _BagChoice = None,
+    map_frame: _BagChoice = None,
+    camera_frame: _BagChoice = None,
 ) -> None:
     """Find the objects in a recording."""
     from group3d.cli.settings import gather_config
 
-    chosen = gather_config(config, settings or [], method=method, gate=gate, profile=profile, device=device)
+    options = {"method": method, "gate": gate, "profile": profile, "depth": depth, "device": device}
+    topics = {
+        "image_topic": image_topic,
+        "depth_topic": depth_topic,
+        "info_topic": info_topic,
+        "pose_topic": pose_topic,
+    }
+    chosen = gather_config(config, settings or [], **options, **topics, map_frame=map_frame, camera_frame=camera_frame)
     from group3d.cli.detect import run
 
-    run(source, out, masks, groups, chosen)
+    run(source, out, masks, groups, map_file, chosen)
+
+
+for command in (query, benchmark, show, export):
+    app.command()(command)
 
 
 @app.command("eval")
@@ -72,7 +97,10 @@ def evaluate(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    logging.basicConfig(format="warning: %(message)s")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("group3d").setLevel(logging.INFO)
+    for level, name in ((logging.INFO, "note"), (logging.WARNING, "warning")):
+        logging.addLevelName(level, name)
     try:
         app()
     except Group3DError as error:

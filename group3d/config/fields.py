@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 
 from group3d.errors import ConfigError
 from group3d.labels import normalize_label
@@ -40,6 +41,17 @@ def _pair(text: str) -> str:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValidator(items)]
+
+
+def choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in choices(part)]
+
+
+def bounds(field: FieldInfo) -> dict[str, Any]:
+    keys = "ge", "gt", "le", "max_length"
+    return {key: getattr(rule, key) for rule in field.metadata for key in keys if hasattr(rule, key)}
 
 
 class Settings(BaseModel):

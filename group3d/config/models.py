@@ -30,6 +30,9 @@ class ModelSettings(Settings):
     segmenter: str = Field("auto", description="SAM 3, OWL-ViT, OWLv2 or Grounding DINO: a hub name or a folder")
     mask_model: str = Field("facebook/sam2.1-hiera-tiny", description="The SAM 2 that turns boxes into masks")
     text_model: str = Field("google/owlvit-base-patch32", description="The OWL-ViT that groups names not in the table")
+    query_model: str = Field(
+        "sentence-transformers/all-MiniLM-L6-v2", description="The sentence encoder for queries that are no plain name"
+    )
     grouper: Literal["auto", "llm", "table"] = Field("auto", description="`auto`: the proposer if it is capable")
     min_mask_score: float = Field(0.0, ge=0, le=1, description="0 takes the segmenter's own threshold")
     server_url: str = Field("", description="An OpenAI-compatible server, such as `http://localhost:8000/v1`")

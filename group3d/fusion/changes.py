@@ -11,7 +11,7 @@ from torch import Tensor
 
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.survey import surface_grid
-from group3d.fusion.visibility import TOLERANCE_M, TOLERANCE_SHARE, _project, views_of
+from group3d.fusion.visibility import project, views_of
 from group3d.geometry.voxels import batch_points, on_device, resample
 from group3d.memory.fragments import Fragments
 from group3d.memory.growing import Growing
@@ -24,7 +24,9 @@ THROUGH_SHARE = 0.35
 STILL_SHARE = 0.15
 FINE_M = 0.02
 FINE_SHARE = 0.005
-SPREADS = 4.0
+COARSE_M = 0.05
+COARSE_SHARE = 0.08
+SPREADS = 8.0
 MIN_AGREEMENT = 0.5
 MIN_LANDMARKS = 8
 VIEWS_AGAINST = 3
@@ -108,9 +110,9 @@ class Changes:
 
     def _residuals_m(self, views: Array, anchors_m: Array, points_m: Tensor) -> tuple[Tensor, Tensor]:
         """How far beyond each point the view's depth lies (NaN if unknown or hidden), and the point's depth."""
-        _, measured_m, z_m = _project(self._keyframes, views, anchors_m, points_m)
+        _, measured_m, z_m = project(self._keyframes, views, anchors_m, points_m)
         beyond_m = measured_m - z_m
-        return beyond_m.where((measured_m > 0) & (beyond_m >= -(TOLERANCE_M + TOLERANCE_SHARE * z_m)), torch.nan), z_m
+        return beyond_m.where((measured_m > 0) & (beyond_m >= -(COARSE_M + COARSE_SHARE * z_m)), torch.nan), z_m
 
     def _verdicts(self, fragments: Array, views: Array) -> Array:
         """1 where the view sees through the fragment, -1 where it sees it still there, else 0."""
@@ -123,7 +125,12 @@ class Changes:
             offset, spread = self._mismatch(self._fragments.keyframe[fragments[suspect]], views[suspect])
             beyond_m, z_m = beyond_m[rows := on_device(suspect, pool)], z_m[rows]
             tolerance_m = FINE_M + (offset + (SPREADS * spread).clamp(min=FINE_SHARE)) * z_m
-            verdicts[suspect] = (beyond_m > tolerance_m).sum(1).cpu().numpy() >= THROUGH_SHARE * opened[suspect]
+            through, slack_m = torch.stack([(beyond_m > tolerance_m).sum(1), tolerance_m[:, 0]]).cpu().numpy()
+            # A view too coarse to tell the fragment from what lies behind it cannot vouch for it.
+            still = (through <= STILL_SHARE * opened[suspect]) & (
+                slack_m < self._spheres_m.array[fragments[suspect], 3]
+            )
+            verdicts[suspect] = (through >= THROUGH_SHARE * opened[suspect]).astype(int) - still
         return verdicts
 
     def _mismatch(self, earlier: Array, later: Array) -> Tensor:
@@ -136,7 +143,7 @@ class Changes:
         landmarks_m = self._landmarks_m.tensor[on_device(earlier, self._landmarks_m.tensor)]
         beyond_m, z_m = self._residuals_m(later, self._keyframes.map_T_camera.array[earlier, :3, 3], landmarks_m)
         beyond_m = beyond_m.where((landmarks_m != 0).any(1), torch.nan)
-        agreeing = beyond_m <= TOLERANCE_M + TOLERANCE_SHARE * z_m
+        agreeing = beyond_m <= COARSE_M + COARSE_SHARE * z_m
         shares = (beyond_m / z_m).where(agreeing, torch.nan)
         offset = shares.nanmedian(1).values
         spread = (shares - offset[:, None]).abs().nanmedian(1).values

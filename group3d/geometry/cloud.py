@@ -25,7 +25,8 @@ def colored_cloud(views: Iterable[View], spacing_m: float) -> tuple[Array, Array
     for view in views:
         points_m = sample_points(view, view.rgb.shape[1], np.inf)
         colors = view.rgb[nearest_pixels(len(view.rgb), len(points_m))]
-        smooth = np.linalg.norm(np.gradient(points_m, axis=1), axis=2) < 0.1  # edges smear through the air
+        steps_m = np.linalg.norm(np.gradient(points_m, axis=(0, 1)), axis=3).max(0)
+        smooth = (steps_m < 0.15) & np.isfinite(points_m[..., 2])  # edges smear through the air
         parts.append((points_m[smooth], colors[smooth]))
         if sum(len(points) for points, _ in parts) > 2 * len(parts[0][0]) + _BATCH_POINTS:
             parts = [merged()]

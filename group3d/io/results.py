@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -49,11 +49,12 @@ def write_objects(path: Path, objects: Sequence[SceneObject], frame: str = "map"
     write_file(path, f'{{"frame": {json.dumps(frame)}, "objects": [\n{rows}\n]}}\n'.encode())
 
 
-def object_table(objects: Sequence[SceneObject]) -> Table:
+def object_table(objects: Sequence[SceneObject], more: Mapping[str, Sequence[str]] = {}) -> Table:
+    """`more` gives further columns."""
     table = Table(box=None, header_style="bold")
-    for column in ("id", "label", "score", "views", "centre (m)", "size (m)"):
+    for column in ("id", "label", "score", "views", "centre (m)", "size (m)", *more):
         table.add_column(column, justify="left" if column == "label" else "right")
-    for item in objects:
+    for item, *cells in zip(objects, *more.values(), strict=True):
         center, size = " ".join(f"{v:6.2f}" for v in item.center), " x ".join(f"{v:.2f}" for v in item.size)
-        table.add_row(str(item.id), Text(item.label), f"{item.score:.2f}", str(item.views), center, size)
+        table.add_row(str(item.id), Text(item.label), f"{item.score:.2f}", str(item.views), center, size, *cells)
     return table

@@ -26,6 +26,9 @@ class Vocabulary:
             self.names.append(name)
         return self._indices[name]
 
+    def want(self, names: Iterable[str]) -> None:
+        self.wanted = list(dict.fromkeys([*self.wanted, *names]))
+
     def set_groups(self, groups: Iterable[Iterable[str]], pins: Iterable[str], forbids: Iterable[str]) -> None:
         """Replace the groups, which must be disjoint. A name in none stands alone."""
         given = partition(groups)

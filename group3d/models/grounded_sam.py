@@ -12,12 +12,14 @@ from torchvision.ops import box_iou, nms
 from transformers import Sam2Config, Sam2Model
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
+from group3d.geometry.camera import shrunk
 from group3d.models.loading import Runtime, pretrained
 from group3d.types import Array, Mask
 
 SAM_PIXELS = 448  # a fifth of the training area, and its attention windows tile this size with no padding
 SAME_BOX_IOU = 0.6
 MAX_BOXES = 40
+_KEPT_SIDE = 800  # enough for SAM, and many frames are kept
 
 
 class Boxes(Protocol):
@@ -77,7 +79,8 @@ class GroundedFrame:
     """Each box goes to the name that fits it best so far."""
 
     def __init__(self, segmenter: GroundedSam, rgb: Array) -> None:
-        self._segmenter, self._rgb, self._candidates = segmenter, rgb, segmenter.finder.open(rgb)
+        self._segmenter, self._candidates = segmenter, segmenter.finder.open(rgb)
+        self._rgb = shrunk(rgb, _KEPT_SIDE)
         self._boxes, self._masks = torch.zeros((0, 4)), list[Mask]()
 
     @torch.inference_mode()

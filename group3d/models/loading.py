@@ -23,6 +23,8 @@ from group3d.types import Array
 class Runtime:
     device: torch.device
     dtype: torch.dtype
+    halves_weights: bool = False
+    """An LLM computes in fp32 but keeps its weights in bf16, which halves its memory."""
 
     @classmethod
     def of(cls, config: Config) -> Runtime:
@@ -32,7 +34,7 @@ class Runtime:
         else:
             native = torch.cpu._is_avx512_bf16_supported()  # emulated bf16 is slower than fp32
         reduced = config.precision == "bf16" or (config.precision == "auto" and native)
-        return cls(device, torch.bfloat16 if reduced else torch.float32)
+        return cls(device, torch.bfloat16 if reduced else torch.float32, config.precision == "auto" and not native)
 
     def model(self, kind: Any, name: str, **options: Any) -> Any:
         """Safetensors only: no pickle is ever opened."""

@@ -6,19 +6,62 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from group3d.models.loading import Runtime, pretrained
 from group3d.types import Array
 
 CAPABLE_PARAMETERS = 3e9
+_PARTS = 4
+
+
+class _HalfWeights(nn.Module):
+    """A linear layer that stores bf16 and takes fp32."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # For one token the time goes into reading the weights, so bf16 is fast even where it is emulated.
+        dtype = torch.bfloat16 if inputs.numel() == inputs.shape[-1] else torch.float32
+        outputs = nn.functional.linear(inputs.to(dtype), self.weight.to(dtype)).float()
+        return outputs if self.bias is None else outputs + self.bias
+
+
+def _in_bf16(name: str, runtime: Runtime) -> Any:
+    """A weights file is mapped, and what was read of it counts as memory until it is closed. So convert it in parts."""
+    model = runtime.model(AutoModelForImageTextToText, name, dtype="auto")
+    wide = [(key, weights) for key, weights in model.named_parameters() if weights.dtype != torch.bfloat16]
+    for part in range(_PARTS * bool(wide)):
+        source = runtime.model(AutoModelForImageTextToText, name, dtype="auto")
+        for key, weights in wide[part::_PARTS]:
+            weights.data = source.get_parameter(key).data.bfloat16()
+        del source
+    return model
+
+
+def _compute_in_fp32(model: nn.Module) -> None:
+    for module in list(model.modules()):
+        if not isinstance(module, nn.Linear):
+            for name, weights in module.named_parameters(recurse=False):
+                setattr(module, name, nn.Parameter(weights.float(), requires_grad=False))
+        for name, child in module.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(module, name, _HalfWeights(child))
 
 
 class LocalChat:
     def __init__(self, name: str, runtime: Runtime) -> None:
         self._runtime = runtime
         self._processor = pretrained(AutoProcessor, name)
-        self._model = runtime.model(AutoModelForImageTextToText, name)
+        if runtime.device.type == "cpu" and (runtime.halves_weights or runtime.dtype == torch.bfloat16):
+            self._model = _in_bf16(name, runtime)
+            if runtime.halves_weights:
+                _compute_in_fp32(self._model)
+        else:
+            self._model = runtime.model(AutoModelForImageTextToText, name)
         self.capable = self._model.num_parameters() >= CAPABLE_PARAMETERS
         images = self._processor.image_processor
         if getattr(images, "do_image_splitting", False):  # seventeen tiles cost far more and name no more

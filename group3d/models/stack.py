@@ -10,7 +10,9 @@ from group3d.config import Config
 from group3d.errors import ConfigError
 from group3d.models.llm import LlmGrouper, LlmProposer
 from group3d.models.protocols import Chat, Grouper, Proposer, Segmenter
+from group3d.models.sentences import SentenceEncoder
 from group3d.models.table import TableGrouper
+from group3d.query.meaning import Encoder
 from group3d.types import Array
 
 
@@ -21,6 +23,7 @@ class Models:
     grouper: Grouper = field(default_factory=TableGrouper)
     remote: bool = False
     """The proposer and the grouper wait on a server, so they can run beside the segmenter."""
+    encoder: Encoder | None = None
 
 
 def load_models(config: Config) -> Models:
@@ -58,6 +61,7 @@ def load_models(config: Config) -> Models:
         LlmProposer(chat, config.names_per_view) if chat else None,
         LlmGrouper(chat) if chat and by_llm else TableGrouper(embed),
         remote=config.choice("proposer") == "server",
+        encoder=SentenceEncoder(config.query_model),
     )
 
 

@@ -63,3 +63,15 @@ class TableGrouper:
             if margins.max() >= 0 and (self._rows[best] not in _STRUCTURE or name.endswith(f" {best}")):
                 return self._rows[best]
         return len(self._rows)
+
+
+def with_newcomers(groups: Sequence[Sequence[str]], judged: Sequence[str], newcomers: Sequence[str]) -> list[list[str]]:
+    """The groups of the `judged` names, with the newcomers added where the shipped table has them."""
+    result = [list(group) for group in groups]
+    home = {name: group for group in result for name in group}
+    fresh = set(newcomers).difference(home)
+    for first, *others in TableGrouper().group([*judged, *newcomers]):
+        if first not in home:
+            result.append(home.setdefault(first, [first]))
+        home[first] += [name for name in others if name in fresh]
+    return [group for group in result if len(group) > 1]

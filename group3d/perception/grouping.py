@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from group3d.models.protocols import Grouper
-from group3d.models.table import TableGrouper
+from group3d.models.table import with_newcomers
 from group3d.perception.errands import Errands
 
 _STEPS_BETWEEN_QUESTIONS = 8
@@ -15,11 +15,16 @@ class Grouping:
     """The grouper's last good answer holds. Names that it has not yet judged go by the shipped table."""
 
     def __init__(self, grouper: Grouper, errands: Errands) -> None:
-        self._grouper, self._errands, self._table = grouper, errands, TableGrouper()
+        self._grouper, self._errands = grouper, errands
         self._names: dict[str, None] = {}
         self._answer: list[list[str]] = []
         self._judged = self._wait = 0
         self._told: list[list[str]] = []
+
+    def resume(self, names: Iterable[str], groups: list[list[str]]) -> None:
+        """Start from a map's names and groups."""
+        self._names = dict.fromkeys(names)
+        self._accept(groups, len(self._names))
 
     def add(self, names: Iterable[str]) -> None:
         self._names.update(dict.fromkeys(names))
@@ -32,7 +37,7 @@ class Grouping:
             self._wait = _STEPS_BETWEEN_QUESTIONS
             self._errands.start("grouper", lambda: self._grouper.group(names), lambda a: self._accept(a, len(names)))
         self._errands.collect(finish, "grouper")
-        groups = self._with_newcomers(names)
+        groups = with_newcomers(self._answer, names[: self._judged], names[self._judged :])
         if groups == self._told:
             return None
         self._told = groups
@@ -40,12 +45,3 @@ class Grouping:
 
     def _accept(self, answer: list[list[str]], judged: int) -> None:
         self._answer, self._judged = answer, judged
-
-    def _with_newcomers(self, names: list[str]) -> list[list[str]]:
-        groups, newcomers = [list(group) for group in self._answer], set(names[self._judged :])
-        home = {name: group for group in groups for name in group}
-        for first, *others in self._table.group(names):
-            if first not in home:
-                groups.append(home.setdefault(first, [first]))
-            home[first] += [name for name in others if name in newcomers]
-        return [group for group in groups if len(group) > 1]

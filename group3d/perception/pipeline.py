@@ -12,6 +12,7 @@ from group3d.config.fields import MAX_NAMES
 from group3d.errors import ConfigError, InputError, ModelError, first_line
 from group3d.geometry.camera import sample_points, shrunk
 from group3d.labels import normalize_label
+from group3d.memory.vocabulary import Vocabulary
 from group3d.models.protocols import Frame
 from group3d.models.stack import Models
 from group3d.models.table import STARTER, TABLE
@@ -40,10 +41,10 @@ class Findings:
     late: list[tuple[str, list[Mask]]] = field(default_factory=list)
     groups: list[list[str]] | None = None
 
-    def apply(self, scene: SceneMap) -> None:
+    def apply(self, scene: SceneMap, camera: str = "") -> None:
         try:
             if self.view:
-                scene.add(self.view, self.masks)
+                scene.add(self.view, self.masks, camera)
         finally:
             for name, masks in self.late:
                 if name in scene:
@@ -65,9 +66,9 @@ class Perception:
         self._paper = config.method == "paper"
         starter = STARTER if config.choice("starter") == "indoor" else []
         self._covered = {TABLE[name] for name in starter}
-        self.names: dict[str, None] = {}
-        """What the segmenter is asked for, in order."""
-        self.add_labels([*starter, *config.labels, *config.extra_labels])
+        self.names = dict.fromkeys(starter)
+        """What the segmenter is asked for, in order. "person" is, though ignored, so that none is taken for a thing."""
+        self.add_labels([*config.labels, *config.extra_labels])
         if not self.names and not models.proposer:
             raise ConfigError("there is nothing to look for; set labels, starter or proposer")
         self.questions: Counter[str] = Counter()
@@ -84,14 +85,23 @@ class Perception:
         """The roles that are failing while the map goes on, and why."""
         return dict(self._errands.problems)
 
-    def add_labels(self, labels: Iterable[str]) -> None:
-        """Look for these names too, also in recent views."""
-        self.names = self.names | dict.fromkeys(checked_labels(labels, len(self.names), self._config))
+    def add_labels(self, labels: Iterable[str]) -> list[str]:
+        """Look for these names too, also in recent views. Returns them normalised."""
+        names = checked_labels(labels, len(self.names), self._config)
+        self.names = self.names | dict.fromkeys(names)
+        return names
+
+    def resume(self, vocabulary: Vocabulary) -> None:
+        """Go on with the names and groups of a map."""
+        names = [] if self._config.labels else vocabulary.wanted + vocabulary.names
+        self.names = dict.fromkeys(islice(self.names | dict.fromkeys(names), MAX_NAMES))
+        self._grouping.resume(vocabulary.names, vocabulary.given_groups)
 
     def process(self, view: View, objects: Sequence[SceneObject]) -> Findings:
         """`objects` is the map so far. Raises ViewError for a bad view, and ModelError if the segmenter fails on it."""
         points_m = sample_points(view, _GRID_COLUMNS, self._config.max_depth_m)
-        cells = surface_cells(points_m, view.world_T_camera[:3, 3], 8)
+        cells = surface_cells(points_m, view, 8)
+        self._coverage.age(view.stamp_ns)
         if not self._paper and "novelty" not in self._config.ablate and self._coverage.novelty(cells) < MIN_NOVELTY:
             return self.catch_up()
         try:
@@ -160,7 +170,7 @@ class Perception:
     def _admit(self, names: list[str], question: Question, kept: _Kept) -> None:
         """A proposed name joins the vocabulary only if the segmenter finds it where it was proposed."""
         # A synonym of a starter name would only split that name's evidence.
-        unknown = [n for n in names if TABLE.get(n) not in self._covered and n not in self._config.ignored_labels]
+        unknown = [n for n in names if TABLE.get(n) not in self._covered and not self._config.ignores(n)]
         masks = self._segment(kept, unknown[: MAX_NAMES - len(self.names)])
         fruitful = any(mask.label not in self.names and not mask.replaces for mask in masks)
         self.names = self.names | dict.fromkeys(mask.label for mask in masks)
@@ -181,4 +191,6 @@ def checked_labels(labels: Iterable[str], known: int, config: Config) -> list[st
         raise InputError(f"the label {bad[0][:40]!r} is empty or over 100 characters; give a short name")
     if known + len(names) > MAX_NAMES:
         raise InputError(f"the vocabulary is limited to {MAX_NAMES} names; give fewer")
-    return [name for name in names if name not in config.ignored_labels]
+    if ignored := list(filter(config.ignores, names)):
+        raise InputError(f"{ignored[0]!r} is in ignored_labels; take it out there, or put it in extra_labels")
+    return names

@@ -84,7 +84,7 @@ class Questioner:
     def new_view(
         self, view: View, points_m: Array, masks: Sequence[Mask], objects: Sequence[SceneObject]
     ) -> Question | None:
-        cells = surface_cells(points_m, view.world_T_camera[:3, 3], 1)
+        cells = surface_cells(points_m, view, 1)
         if self._shown.novelty(cells) < MIN_NOVELTY:
             return None
         self._shown.add(cells)
@@ -101,7 +101,7 @@ class Questioner:
         sizes = np.bincount(regions.ravel())[1:]
         for region in np.argsort(-sizes)[: np.count_nonzero(sizes >= MIN_THING_SHARE * loose.size)] + 1:
             thing_m = points_m[regions == region]
-            cells = surface_cells(thing_m, view.world_T_camera[:3, 3], 1)
+            cells = surface_cells(thing_m, view, 1)
             if np.ptp(thing_m, axis=0).max() >= MIN_THING_M and self._pointed_at.novelty(cells) >= 0.5:
                 self._pointed_at.add(cells)
                 return Question("unexplained", _crop(view.rgb, regions == region))

@@ -1,14 +1,11 @@
 """The node as a process, over real DDS on loopback."""
 
-import contextlib
 import json
 import shutil
 import signal
 import subprocess
 import sys
-import uuid
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +13,7 @@ from rooms import FURNITURE, Thing, assert_finds, orbit, record
 
 rclpy = pytest.importorskip("rclpy", reason="needs ROS 2; use scripts/test")
 
+from harness import PATIENCE_S, call, live, play, settled
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.srv import SetParameters
@@ -25,53 +23,10 @@ from sensor_msgs.msg import CameraInfo
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import Marker, MarkerArray
 
-from group3d_ros.demo import keep_dds_private, running
+from group3d_ros.demo import running
 from group3d_ros.outputs import MAP_QOS
-from group3d_ros.player import Player, scene_object, view_messages
+from group3d_ros.player import Player, view_messages
 from group3d_ros.srv import AddLabels
-
-PATIENCE_S = 120
-
-
-@pytest.fixture(scope="module", autouse=True)
-def ros():
-    keep_dds_private()
-    rclpy.init(args=[])
-    yield
-    rclpy.shutdown()
-
-
-@contextlib.contextmanager
-def live(*parameters, delay_s=0, qos=10):
-    namespace = f"/n{uuid.uuid4().hex}"
-    arguments = [word for parameter in ("update_period_s:=0.1", *parameters) for word in ("-p", parameter)]
-    script = str(Path(__file__).with_name("paint_node.py"))
-    player = Player(qos, namespace=namespace)
-    with running(sys.executable, script, str(delay_s), "--ros-args", "-r", f"__ns:={namespace}", *arguments) as node:
-        if "autostart:=false" not in parameters:
-            assert player.spin_until(player.connected, PATIENCE_S)
-        yield player
-    player.destroy_node()
-    assert node.returncode == 0
-
-
-def call(player, kind, name, **request):
-    client = player.create_client(kind, f"group3d/{name}")
-    assert client.wait_for_service(PATIENCE_S)
-    future = client.call_async(kind.Request(**request))
-    assert player.spin_until(future.done, PATIENCE_S)
-    return future.result()
-
-
-def settled(player):
-    assert player.spin_until(player.caught_up(), PATIENCE_S)
-    return [scene_object(message) for message in player.map.objects]
-
-
-def play(player, recording):
-    for view, _ in recording:
-        player.play(view, 0.05)
-    return settled(player)
 
 
 def test_views_in_boxes_and_markers_out_then_a_new_name_then_a_reset():
@@ -117,13 +72,13 @@ def test_bad_views_are_counted_and_the_map_survives(recording):
     with live() as player:
         play(player, recording[:6])
         view = recording[6][0]
-        spoil(view, "image", lambda image: setattr(image, "encoding", "nv12"))
+        spoil(view, "image", lambda image: setattr(image, "encoding", "h264"))
         spoil(view, "depth", lambda depth: setattr(depth, "height", 9000))
         spoil(view, "camera_pose", lambda pose: setattr(pose.header, "frame_id", "odom"))
         player.play(replace(recording[7][0], rgb=view.rgb * 0), 0.3)
         spoil(view, "camera_pose", lambda pose: setattr(pose.pose.orientation, "w", 7.0))
         settled(player)
-        for cause in ("nv12", "9000", "odom", "out of memory", "no rigid transform"):
+        for cause in ("h264", "9000", "odom", "out of memory", "no rigid transform"):
             assert cause in player.problem
         assert_finds(play(player, recording[6:]), FURNITURE)
         assert player.counts["skipped"] == 5
@@ -144,7 +99,7 @@ def test_a_best_effort_camera_with_latched_info_and_a_slow_model():
         assert player.counts["dropped"] > 10
 
 
-def test_the_lifecycle_can_be_run_twice_and_settings_change_only_while_unconfigured(recording):
+def test_the_lifecycle_can_be_run_twice_and_models_change_only_while_unconfigured(recording):
     def change(*transitions):
         return all(call(player, ChangeState, "change_state", transition=Transition(id=t)).success for t in transitions)
 

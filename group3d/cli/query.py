@@ -1,0 +1,39 @@
+"""`group3d query`: objects of a saved map for a free text."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def query(
+    map_file: Annotated[Path, typer.Argument(metavar="MAP", help="A map.g3d.")],
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="Such as 'couch' or 'something to sit on'.")],
+    near: Annotated[tuple[float, float] | None, typer.Option(metavar="X Y", help="The nearest comes first.")] = None,
+    limit: Annotated[int, typer.Option(help="The most hits.")] = 10,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
+) -> None:
+    """Find objects in a saved map by name or by use, each with a pose from which a robot faces it."""
+    from rich.console import Console
+
+    from group3d.cli.settings import gather_config
+    from group3d.io.results import object_table
+    from group3d.models.sentences import SentenceEncoder
+    from group3d.scene_map import SceneMap
+
+    config = gather_config(None, settings or [])
+    scene, text = SceneMap.load(map_file, config), " ".join(words)
+    hits = scene.query(text, SentenceEncoder(config.query_model), near, limit=limit)
+    if as_json:
+        rows = [asdict(hit) | {"approach": hit.approach and hit.approach._asdict()} for hit in hits]
+        print(json.dumps({"frame": scene.frame, "hits": rows}))
+    elif hits:
+        poses = [" ".join(f"{value:6.2f}" for value in hit.approach) if hit.approach else "no room" for hit in hits]
+        Console().print(object_table([hit.object for hit in hits], {"stand at x, y, yaw": poses}))
+    else:
+        print(f"Nothing in the map answers to {text!r}.")

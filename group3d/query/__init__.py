@@ -1,0 +1,1 @@
+"""Using a map: finding objects by text, and where a robot may stand or must not go."""

@@ -1,0 +1,73 @@
+"""The services. Those that need the map's thread wait for it without holding up the executor."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.node import Node
+from rclpy.task import Future
+from std_srvs.srv import Trigger
+
+from group3d.errors import first_line
+from group3d_ros.srv import AddLabels, MapFile, Query
+
+if TYPE_CHECKING:
+    from group3d_ros.session import Session
+
+
+async def _on_map_thread(session: Session, job: Callable[[], str]) -> str:
+    done, result = Future(executor=session.executor), session.keeper.call(job)
+    result.add_done_callback(lambda _: (done.set_result(None), session.executor.wake()))
+    await done
+    return str(result.result())
+
+
+async def _query(session: Session, request: Any, response: Any) -> str:
+    near = (request.position.x, request.position.y) if request.use_position else None
+    response.hits = session.query(request.text, near, request.limit or 10)
+    if response.hits:
+        return ""
+    return "nothing in the map answers to that" + ("" if session.workers.encoder else "; only names are understood now")
+
+
+async def _add_labels(session: Session, request: Any, response: Any) -> str:
+    session.workers.add_labels(list(request.labels))
+    return ""
+
+
+async def _save_map(session: Session, request: Any, response: Any) -> str:
+    path = session.keeper.storage.named(request.name)
+    return await _on_map_thread(session, lambda: session.keeper.save(path))
+
+
+async def _load_map(session: Session, request: Any, response: Any) -> str:
+    path = session.keeper.storage.named(request.name)
+    return await _on_map_thread(session, lambda: session.keeper.load(path))
+
+
+async def _reset(session: Session, request: Any, response: Any) -> str:
+    return await _on_map_thread(session, session.keeper.reset)
+
+
+def offer(node: Node, current: Callable[[], Session | None]) -> None:
+    group = ReentrantCallbackGroup()
+
+    def serve(kind: Any, name: str, handler: Callable[[Session, Any, Any], Awaitable[str]]) -> None:
+        async def answer(request: Any, response: Any) -> Any:
+            if not (session := current()):
+                return kind.Response(success=False, message="the node is not configured; configure it first")
+            try:
+                response.message, response.success = await handler(session, request, response), True
+            except Exception as error:  # raised, it would end the node
+                response.message = first_line(error, 600)
+            return response
+
+        node.create_service(kind, f"~/{name}", answer, callback_group=group)
+
+    serve(Query, "query", _query)
+    serve(AddLabels, "add_labels", _add_labels)
+    serve(MapFile, "save_map", _save_map)
+    serve(MapFile, "load_map", _load_map)
+    serve(Trigger, "reset", _reset)

@@ -1,0 +1,115 @@
+"""All that exists while the node is configured, and how its parts are connected."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+from rclpy.node import Node
+
+from group3d.config import LIVE_MAP_SETTINGS, NodeConfig
+from group3d.depth.reconstructor import Reconstructor
+from group3d.memory.groups import constrain
+from group3d.models.stack import Models, load_models
+from group3d.query.search import search
+from group3d.types import Array, Shot
+from group3d_ros.corrections import Corrections
+from group3d_ros.inputs import Inputs
+from group3d_ros.keeper import Keeper
+from group3d_ros.messages import hit_message
+from group3d_ros.msg import Hit
+from group3d_ros.occupancy import Occupancy
+from group3d_ros.outputs import Outputs
+from group3d_ros.status import Status
+from group3d_ros.workers import Workers
+
+
+class Session:
+    """Camera topics -> Inputs -> Workers -> Keeper -> Outputs. Its methods are for the executor."""
+
+    def __init__(self, node: Node, config: NodeConfig, status: Status, models: Models | None) -> None:
+        self._node, self._status = node, status
+        self._inputs: Inputs | None = None
+        with contextlib.ExitStack() as parts:  # whatever fails, what was built before it is taken down
+            self._occupancy, self._corrections = Occupancy(node, status), Corrections(node, config, status)
+            self._corrections.find_mount = self._mount
+            self._topics = [self._occupancy.topic, *self._corrections.topics]
+            for topic in self._topics:
+                parts.callback(topic.close)
+            self._outputs = parts.enter_context(contextlib.closing(Outputs(node, self._occupancy.in_frame)))
+            self.keeper = Keeper(config, status, self._corrections, self._outputs)
+            parts.callback(self.keeper.stop)
+            models = models or load_models(config)
+            self.workers = Workers(self.keeper, models, Reconstructor(config), status, self._reopen)
+            self._parts = parts.pop_all()
+
+    @property
+    def active(self) -> bool:
+        return self._inputs is not None
+
+    @property
+    def executor(self) -> Any:
+        return self._node.executor
+
+    def activate(self) -> None:
+        self._inputs = Inputs(self._node, self.keeper.config, self._status, self._emit, self._corrections.track)
+        self._outputs.active = True
+        self.keeper.call(lambda: None)  # publishes the map at once
+
+    def deactivate(self) -> None:
+        if self._inputs:
+            self._inputs.close()
+        self._inputs, self._outputs.active = None, False
+
+    def close(self, wait: bool) -> None:
+        """Saves the map. Without `wait`, a model that is busy is left to itself."""
+        self.deactivate()
+        self.workers.stop(wait)
+        self._parts.close()
+
+    def watch(self) -> None:
+        for topic in self._topics:
+            topic.follow_publishers()
+        if self._inputs:
+            self._inputs.watch()
+
+    def configure(self, config: NodeConfig, changes: dict[str, Any]) -> None:
+        """Take over settings that may change at run time, or raise ConfigError."""
+        if merging := {name: value for name, value in changes.items() if name in LIVE_MAP_SETTINGS}:
+            constrain([], config.pin_pairs, config.forbid_pairs)
+            self.keeper.call(lambda: self.keeper.reconfigure(merging))
+        self.keeper.config = config
+        self.keeper.call(lambda: None)
+        if self._inputs:
+            self._inputs.configure(config)
+
+    def query(self, text: str, near: Sequence[float] | None, limit: int) -> list[Hit]:
+        snapshot, config = self.keeper.snapshot, self.keeper.scene.config
+        hits = search(
+            snapshot, text, config, self.workers.encoder, near, self._occupancy.in_frame(snapshot.frame), limit
+        )
+        return [hit_message(hit, snapshot) for hit in hits]
+
+    def gauges(self) -> dict[str, float]:
+        stages_s = self.workers.stage_s | {"merge": self.keeper.merge_s}
+        return {
+            "backlog": self.workers.backlog,
+            "objects": len(self.keeper.snapshot.objects),
+            "map_keyframes": len(self.keeper.scene),
+            **{f"{stage}_ms": round(1000 * seconds) for stage, seconds in stages_s.items()},
+            "memory_mb": psutil.Process().memory_info().rss // 10**6,
+        }
+
+    def _emit(self, shot: Shot) -> None:
+        if shot.role == "keyframe" and shot.world_T_camera is not None:
+            self._corrections.track(shot.camera, shot.stamp_ns, shot.world_T_camera, keyframe=True)
+        self.workers.submit(shot)
+
+    def _reopen(self) -> None:
+        if inputs := self._inputs:
+            inputs.reopen()
+
+    def _mount(self, frame: str, camera: str) -> Array | None:
+        return inputs.frame_T_camera(frame, camera) if (inputs := self._inputs) else None

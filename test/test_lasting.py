@@ -1,0 +1,186 @@
+"""A map that is lived in: changes, loop closures and a memory budget."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from rooms import FURNITURE, Thing, assert_finds, assert_same, look_at, mapped, noisy_room, orbit, record
+from scipy.spatial.transform import Rotation
+
+from group3d import Mask, scene_map
+from group3d.errors import InputError, ViewError
+from group3d.geometry.correction import PoseTrack, corrected_pose, latest_run
+from group3d.geometry.transforms import motion
+from group3d.memory.thinning import redundant_keyframes
+
+TABLE, BOWL, CHAIR, OTHER_CHAIR = FURNITURE
+
+
+def go_on(scene, recording, stepwise=False):
+    for view, masks in recording:
+        scene.add(view, masks)
+        if stepwise:
+            scene.update()
+    return scene.update()
+
+
+def ids(objects):
+    return {item.id for item in objects}
+
+
+def transform(yaw, shift_m):
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = Rotation.from_euler("z", yaw).as_matrix(), shift_m
+    return matrix
+
+
+@pytest.mark.parametrize("left", [[TABLE, BOWL, CHAIR], [TABLE, CHAIR, OTHER_CHAIR], [CHAIR], []])
+def test_what_is_taken_away_goes_however_often_it_was_seen(recording, left):
+    scene = mapped(recording * 5)
+    before = scene.update()
+    after = go_on(scene, record(left))
+    assert_finds(after, left)
+    assert ids(after) <= ids(before)
+
+
+@pytest.mark.parametrize("shift_m", [0.25, 0.5, 1.2])
+@pytest.mark.parametrize("stepwise", [False, True])
+def test_a_moved_chair_leaves_no_ghost_and_is_not_outvoted(recording, shift_m, stepwise):
+    things = [TABLE, BOWL, replace(CHAIR, center=(1.2, -0.6 - shift_m, 0.45)), OTHER_CHAIR]
+    scene = mapped(recording * 4)
+    scene.update()
+    objects = go_on(scene, record(things), stepwise)
+    assert_finds(objects, things)
+    assert min(item.score for item in objects) > 0.6
+    assert_same(objects, mapped(recording * 4 + record(things)).update())
+
+
+def test_what_is_hidden_out_of_range_missed_or_without_depth_stays(recording):
+    crate = Thing("cabinet", CHAIR.center, (0.8, 0.8, 1.2))
+    hidden = [(view, []) for view, _ in record([*FURNITURE, crate])]
+    missed = [(view, []) for view, _ in recording]
+    away = record(FURNITURE, [look_at((2.5, y, 1.5), (4, y, 1.5)) for y in (-1, 0, 1)] * 3)
+    holes = [(replace(view, depth_m=np.where(masks[-1].pixels, np.nan, view.depth_m)), []) for view, masks in recording]
+    scene = mapped(recording)
+    before = scene.update()
+    for later in (hidden, missed, away, holes):
+        assert ids(go_on(scene, later * 2)) == ids(before)
+
+
+def test_views_with_wrong_depth_erase_nothing(recording):
+    scene = mapped(recording)
+    before = scene.update()
+    for scale in (1.05, 1.3):
+        assert ids(go_on(scene, [(replace(v, depth_m=v.depth_m * scale), []) for v, _ in recording])) == ids(before)
+
+
+def test_a_thing_that_comes_back_has_its_id_and_its_sightings(recording):
+    def at(second, steps):
+        return [(replace(view, stamp_ns=second * 10**9 + view.stamp_ns), masks) for view, masks in steps]
+
+    scene = mapped(at(100, recording))
+    before = scene.update()
+    gone = go_on(scene, at(200, record([TABLE])))
+    assert [(item.first_seen_ns, item.last_seen_ns) for item in gone] == [(100 * 10**9, 200 * 10**9 + 11)]
+    assert ids(go_on(scene, at(50, recording))) == ids(before)  # later, whatever the stamps say
+
+
+def test_a_person_walking_through_leaves_nothing_even_under_a_wrong_name():
+    def walk(name):
+        steps = []
+        for index, pose in enumerate(orbit(24)):
+            walker = [Thing("gizmo", (-1.5 + 0.3 * index, -1.5, 0.85), (0.4, 0.3, 1.7))] * (index < 10)
+            view, masks = record(FURNITURE + walker, [pose])[0]
+            steps.append((view, [Mask(name, 0.9, m.pixels) if m.label == "gizmo" else m for m in masks]))
+        return steps
+
+    assert_finds(mapped(walk("People")).update(), FURNITURE)
+    assert_finds(mapped(walk("jacket"), min_views=1).update(), FURNITURE)
+    assert "person" in {item.label for item in mapped(walk("person")[:1], extra_labels="person").update()}
+
+
+def test_a_loop_closure_merges_doubles_and_the_older_id_survives(recording):
+    drift = transform(0.1, (0.5, -0.4, 0))
+    second = [(replace(view, name=f"b{view.name}"), masks) for view, masks in recording]
+    scene = mapped(recording)
+    first = scene.update()
+    drifted = [(replace(view, world_T_camera=drift @ view.world_T_camera), masks) for view, masks in second]
+    assert ids(go_on(scene, drifted, stepwise=True)) - ids(first)
+    scene.correct_poses({view.name: view.world_T_camera for view, _ in second} | {"never kept": np.eye(4)})
+    assert {o.id: o.label for o in scene.update()} == {o.id: o.label for o in first}
+    assert_same(scene.update(), mapped(recording + second).update())
+
+
+def test_a_correction_moves_the_latest_use_of_a_name_and_a_bad_one_nothing(recording):
+    scene = mapped(recording * 2)
+    before, pose = scene.camera_path(), transform(1, (1, 2, 3))
+    with pytest.raises(ViewError, match="no rigid transform"):
+        scene.correct_poses({"0": pose, "1": 2 * pose})
+    with pytest.raises(InputError, match="none of these views"):
+        scene.correct_poses({"00": pose})
+    scene.correct_poses({"3": pose})
+    before[15] = pose
+    np.testing.assert_allclose(scene.camera_path(), before, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sparse_path_corrects_without_flattening_the_cameras_turns(seed):
+    rng, second = np.random.default_rng(seed), 10**9
+    mount, drift = look_at((0.2, 0, 1), (2, 0.3, 0.5)), transform(rng.uniform(-1, 1), rng.normal(size=3))
+    truth = [transform(0.5 * np.sin(0.6 * step + seed), (0.05 * step, 0, 0)) for step in range(31)]
+    path, live = PoseTrack([0, second, 2 * second, 3 * second], truth[::10]), PoseTrack()
+    for step, pose in enumerate(truth):  # the live poses jump to the truth at the loop closure
+        live.log(step * second // 10, (drift if step < 25 else np.eye(4)) @ pose @ mount)
+    for step, pose in enumerate(truth):
+        assert max(motion(corrected_pose(step * second // 10, path, mount, live), pose @ mount)) < 1e-6
+    assert corrected_pose(4 * second, path, mount, live) is None
+    assert motion(corrected_pose(second // 2, path, mount, PoseTrack()), truth[5] @ mount)[0] < 0.2
+    assert (latest_run([]), latest_run([0, 90 * second, second, 0, 2 * second])) == (0, 2)
+
+
+def test_the_budget_holds_and_costs_no_object_its_only_evidence(recording):
+    gizmo = Thing("gizmo", (0.0, -1.2, 0.3), (0.5, 0.5, 0.6))
+    laps = [step for lap in range(8) for step in record([*FURNITURE, gizmo], orbit(12, 2.8 + 0.02 * lap))]
+    laps = [
+        (replace(view, stamp_ns=index), [m for m in masks if m.label != "gizmo" or index in (8, 9)])
+        for index, (view, masks) in enumerate(laps)
+    ]
+    scene = mapped(laps[:12], max_keyframes=24)
+    before = scene.update()
+    for step in laps[12:]:
+        objects = go_on(scene, [step])
+        assert len(scene) <= 24 and ids(objects) == ids(before)
+    assert {o.id: o.first_seen_ns for o in objects} == {o.id: o.first_seen_ns for o in before}
+    assert_finds([item for item in objects if item.label != "gizmo"], FURNITURE)
+    assert_same(objects, mapped(laps, max_keyframes=24).update())
+
+
+def test_dropping_the_views_that_saw_through_a_thing_does_not_bring_it_back(recording):
+    scene = mapped(recording + record([TABLE]), max_keyframes=30)
+    away = record([TABLE], [look_at((2.5, y, 1.5), (4, y + turn, 1.5)) for y in range(-3, 4) for turn in (-2, 0, 2)])
+    assert_finds(go_on(scene, away * 4), [TABLE])
+
+
+def test_a_crowded_place_is_thinned_long_before_the_budget(monkeypatch):
+    monkeypatch.setattr(scene_map, "MAX_KEYFRAMES_PER_PLACE", 16)
+    scene = mapped(noisy_room(0, 5) * 30)
+    assert len(scene) < 90 and scene.update()
+
+
+def test_a_map_whose_objects_need_every_keyframe_refuses_more(recording):
+    steps = [(view, [Mask(f"thing {i}", 0.9, masks[0].pixels)]) for i, (view, masks) in enumerate(recording)]
+    scene = mapped(steps[:8], max_keyframes=8, min_views=1)
+    with pytest.raises(ViewError, match="raise max_keyframes"):
+        scene.add(*steps[8])
+    assert len(scene.update()) == 8
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_thinning_spares_what_objects_need(seed):
+    rng = np.random.default_rng(seed)
+    poses = np.array([transform(0, rng.integers(0, 3, 3)) for _ in range(60)])
+    sightings = [set(rng.choice(60, rng.integers(1, 12)).tolist()) for _ in range(10)]
+    dropped = redundant_keyframes(poses, np.arange(5, 60), rng.integers(1, 60), sightings, 3)
+    assert dropped and min(dropped) >= 5 and len(set(dropped)) == len(dropped)
+    for views in sightings:
+        assert len(views.difference(dropped)) >= min(3, len(views)) and max(views) not in dropped
