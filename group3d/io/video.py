@@ -19,7 +19,7 @@ from PIL import ExifTags, Image, ImageOps
 from group3d.config import Config
 from group3d.errors import InputError, ViewError, first_line
 from group3d.geometry.camera import MAX_PIXELS, shrunk
-from group3d.io.files import COLOR_SUFFIXES, listing, natural_key
+from group3d.io.parsing import COLOR_SUFFIXES, listing, natural_key
 from group3d.types import Array, Shot, View
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
