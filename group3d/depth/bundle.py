@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -22,9 +23,14 @@ MIN_AGREEMENT = 0.3
 TURN_SIGMA_RAD = 0.002
 SHIFT_SIGMA_M = 0.01
 TRACK_SIGMA_PX = 1.0
+MAX_TURN_RAD = 0.08
+MAX_SHIFT_SHARE = 0.5  # of the baseline; a pose that is further off gives no scale
 _GUESS_PER_M = 0.45
-_STEPS = 6
+_STEPS = 8
+_GIVE = 1.5
+_MAX_SIGMAS = (0.03, 0.03)
 _WINDOW = 16
+_TRACK_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
 
 
 def _track(key: Picture, other: Picture, corners: Array) -> Array:
@@ -33,11 +39,11 @@ def _track(key: Picture, other: Picture, corners: Array) -> Array:
     homography = projection[:, :3] + np.outer(projection[:, 3], (0, 0, _GUESS_PER_M))
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     warped = cv2.warpPerspective(other.levelled, homography, key.levelled.shape[::-1], None, flags, borderValue=128)
-    options = {"winSize": (_WINDOW, _WINDOW), "maxLevel": 3, "criteria": (3, 10, 0.03)}
+    options: dict[str, Any] = {"winSize": (_WINDOW, _WINDOW), "maxLevel": 3, "criteria": _TRACK_UNTIL}
     there, found, _ = cv2.calcOpticalFlowPyrLK(key.levelled, warped, corners, None, **options)
     back, returned, _ = cv2.calcOpticalFlowPyrLK(warped, key.levelled, there, None, **options)
     pixels = cv2.perspectiveTransform(there, homography)[:, 0].astype(float)
-    good = (found & returned).ravel().astype(bool) & (np.abs(back - corners).max((1, 2)) < 0.7)
+    good = np.logical_and(found, returned).ravel() & (np.abs(back - corners).max((1, 2)) < 0.7)
     pixels[~good | (pixels < 2).any(1) | (pixels > np.subtract(other.levelled.shape[::-1], 3)).any(1)] = np.nan
     return pixels
 
@@ -52,17 +58,23 @@ def _residuals(poses: Array, rays: Array, inverse_depths: Array, seen: Array) ->
     return np.nan_to_num(seen - image, nan=1e3), by_pose, (by_point * poses[:, None, None, :3, 3]).sum(-1)
 
 
+def _prior(moved: Array) -> Array:
+    """How firmly the given poses hold: less, the more they have had to give (others x turn, shift x 3)."""
+    sigmas = np.clip(_GIVE * np.sqrt((moved**2).mean((0, 2))), (TURN_SIGMA_RAD, SHIFT_SIGMA_M), _MAX_SIGMAS)
+    return np.tile(np.repeat(sigmas**-2, 3), len(moved))
+
+
 def _adjust(poses: Array, rays: Array, seen: Array, focal_px: float) -> tuple[Array, Array, Array]:
     """Robust Gauss-Newton on `other_T_key` and the corners' inverse depths. Also returns the errors in pixels."""
     count, tracked = len(poses), np.isfinite(seen[..., 0])
-    prior = np.tile(np.repeat([TURN_SIGMA_RAD, SHIFT_SIGMA_M], 3) ** -2.0, count)
     inverse_depths, moved = np.full(len(rays), _GUESS_PER_M), np.zeros(6 * count)
-    for step, scale_px in enumerate([30, 8, *np.geomspace(3, 0.7, _STEPS)]):
+    for step, scale_px in enumerate([30, 8, *np.geomspace(5, 0.7, _STEPS)]):
         errors, by_pose, by_depth = _residuals(poses, rays, inverse_depths, seen)
         squares = (errors**2).sum(-1, keepdims=True) * (focal_px / scale_px) ** 2
         weights = tracked[..., None] * (focal_px / TRACK_SIGMA_PX) ** 2 / (1 + squares) ** 2
         stiffness, pull = (weights * by_depth**2).sum((0, 2)) + 1, (weights * by_depth * errors).sum((0, 2))
         if step >= 2:  # the depths settle first
+            prior = _prior(moved.reshape(count, 2, 3))
             weighted = (weights[..., None] * by_pose).reshape(count, -1, 6).swapaxes(1, 2)
             coupling = np.einsum("ocai,oca->oic", by_pose, weights * by_depth).reshape(6 * count, -1)
             normal = np.diag(prior) + block_diag(*weighted @ by_pose.reshape(count, -1, 6))
@@ -76,6 +88,12 @@ def _adjust(poses: Array, rays: Array, seen: Array, focal_px: float) -> tuple[Ar
     return poses, inverse_depths, focal_px * np.linalg.norm(_residuals(poses, rays, inverse_depths, seen)[0], axis=-1)
 
 
+def _is_small_correction(given: Array, poses: Array) -> Array:
+    turns_rad = Rotation.from_matrix(poses[:, :, :3] @ given[:, :, :3].swapaxes(1, 2)).magnitude()
+    shifts_m, baselines_m = np.linalg.norm([poses[:, :, 3] - given[:, :, 3], given[:, :, 3]], axis=2)
+    return (turns_rad < MAX_TURN_RAD) & (shifts_m < MAX_SHIFT_SHARE * baselines_m)
+
+
 def adjusted(key: Picture, others: Sequence[Picture]) -> tuple[list[Picture], Array]:
     """The others with corrected poses, and the corners' inverse depths per metre.
 
@@ -85,13 +103,16 @@ def adjusted(key: Picture, others: Sequence[Picture]) -> tuple[list[Picture], Ar
     if corners is None:
         return list(others), np.zeros(0)
     seen = np.array([other.rays(_track(key, other, corners))[:, :2] for other in others])
-    poses = np.array([(np.linalg.inv(other.world_T_camera) @ key.world_T_camera)[:3] for other in others])
-    poses, inverse_depths, errors_px = _adjust(poses, key.rays(corners[:, 0]), seen, key.intrinsics[0, 0])
-    confirmed = (errors_px < 1) & (inverse_depths > 0)
+    given = np.array([(np.linalg.inv(other.world_T_camera) @ key.world_T_camera)[:3] for other in others])
+    poses, inverse_depths, errors_px = _adjust(given, key.rays(corners[:, 0]), seen, key.intrinsics[0, 0])
+    plausible = _is_small_correction(given, poses)
+    confirmed = (errors_px < 1) & (inverse_depths > 0) & plausible[:, None]
     counts, tracks = confirmed.sum(1), np.isfinite(seen[..., 0]).sum(1)
+    if counts.sum() < MIN_AGREEMENT * (tracks.sum() - MIN_TRACKS):
+        return [], np.zeros(0)
     kept = [
         replace(others[i], world_T_camera=key.world_T_camera @ np.linalg.inv(np.vstack([poses[i], (0, 0, 0, 1)])))
         for i in np.argsort(counts < MIN_TRACKS, kind="stable")
-        if counts[i] >= MIN_AGREEMENT * (tracks[i] - MIN_TRACKS)
+        if plausible[i] and counts[i] >= MIN_AGREEMENT * (tracks[i] - MIN_TRACKS)
     ]
     return kept, inverse_depths[confirmed.sum(0) >= min(2, len(others))]

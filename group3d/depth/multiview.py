@@ -64,7 +64,7 @@ class WindowNetwork(ABC):
                 raise ValueError(f"it lacks {len(missing)} tensors")
             self._model: Any = model.to(self._runtime.device).eval()
         except Exception as error:
-            fix = f"set window_model to weights for {config.depth} that fit in memory, such as {WINDOW_MODELS[config.depth]}"
+            fix = f"set window_model to weights such as {WINDOW_MODELS[config.depth]}"
             raise ModelError(f"cannot load {self.name}: {first_line(error)}; {fix}") from error
 
     @abstractmethod

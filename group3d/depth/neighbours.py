@@ -64,7 +64,7 @@ class Rings:
 
     def add(self, frame: Frame) -> Ring:
         key = frame.shot.camera, frame.shot.frame
-        ring = self._rings[key] = self._rings.pop(key, None) or Ring()
+        ring = self._rings[key] = self._rings.pop(key) if key in self._rings else Ring()
         if len(self._rings) > MAX_RINGS:
             del self._rings[next(iter(self._rings))]
         ring.add(frame)

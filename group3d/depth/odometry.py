@@ -20,7 +20,7 @@ from group3d.types import Array, Shot, View
 LONG_SIDE_PX = 320
 REFERENCES = 96
 REFERENCE_SPACING = 0.3  # metres, with a radian counting as 1.5
-MIN_MATCHES = 12
+MIN_MATCHES = 8
 MIN_OVERLAP = 0.2
 MIN_AGREEMENT = 0.7
 MIN_CORRELATION = 0.5
@@ -51,13 +51,13 @@ class _Image:
         self.depth_m = np.where((depth_m > 0) & (depth_m <= max_depth_m), depth_m, np.float32(0))
         if np.count_nonzero(self.depth_m[::4, ::4]) < 0.05 * depth_m[::4, ::4].size:
             raise no_depth_error(max_depth_m)
-        detector = cv2.ORB.create(700, nlevels=4, edgeThreshold=16, patchSize=25, fastThreshold=10)
+        detector = cv2.SIFT.create(600, contrastThreshold=0.02)
         corners, self.descriptors = detector.detectAndCompute(self.levelled, None)
         self.corners = np.array([corner.pt for corner in corners]).reshape(-1, 2)
         self.world_T_camera = np.eye(4)
 
     def points_m(self, pixels: Array) -> Array:
-        u, v = pixels.round().astype(int).T
+        u, v = pixels.astype(int).T
         return np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(self.intrinsics).T * self.depth_m[v, u, None]
 
 
@@ -65,7 +65,8 @@ def _matched_pose(image: _Image, reference: _Image) -> Array | None:
     """`reference_T_image` from matched corners, which reach further than the odometry's gradients."""
     if min(len(image.corners), len(reference.corners)) < MIN_MATCHES:
         return None
-    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(image.descriptors, reference.descriptors)
+    candidates = cv2.BFMatcher().knnMatch(image.descriptors, reference.descriptors, 2)
+    matches = [best for best, second in candidates if best.distance < 0.85 * second.distance]
     points_m = image.points_m(image.corners[[match.queryIdx for match in matches]])
     pixels, known = reference.corners[[match.trainIdx for match in matches]], points_m[:, 2] > 0
     if known.sum() < MIN_MATCHES:

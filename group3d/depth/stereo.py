@@ -26,11 +26,12 @@ FULL_LEAD = 0.8
 MIN_CORRELATION = 0.5
 MIN_PARALLAX_PX = 4.0
 FULL_PARALLAX_PX = 25.0
-MIN_COVERAGE = 0.05
+MIN_COVERAGE = 0.25  # of the textured cells; wrong poses match about a tenth by chance
 SPECKLE_CELLS = 20
 MAX_CONFIDENCE = 0.9  # 1 is a sensor's
 _UNRELATED = 0.15  # correlation below this says only that the neighbour does not see the point
 _FARTHEST_PER_M = 0.04
+_TEXTURE_VARIANCE = 25.0
 
 NO_PARALLAX = (
     "there is no parallax: the camera only turned or stood still, or no nearby view shows the same things; "
@@ -51,14 +52,29 @@ def stereo(key: Frame, neighbours: Sequence[Frame], device: torch.device) -> Vie
     others = [frame.picture for frame in neighbours if frame.picture]
     if not others:
         raise ViewError("its neighbours cannot be read, so there is no parallax; replace the images around it")
+    if not (others := [other for other in others if not _is_repeat(picture, other)]):
+        raise ViewError("there is no parallax: the pose moves and the image stays the same; check the camera's driver")
     others, corner_inverse_depths = adjusted(picture, others)
     if not others:
         raise ViewError(NO_MATCH)
     planes = torch.linspace(_FARTHEST_PER_M, _nearest_per_m(corner_inverse_depths), PLANES, device=device)
     depth_m, confidence = _match(picture, others[:PARTNERS], planes)
-    if np.isfinite(depth_m).mean() < MIN_COVERAGE:
+    if _coverage(picture, depth_m) < MIN_COVERAGE:
         raise ViewError(NO_MATCH)
     return replace(view, depth_m=depth_m, confidence=confidence, world_T_camera=key.world_T_camera)
+
+
+def _is_repeat(key: Picture, other: Picture) -> bool:
+    if key.grey.shape != other.grey.shape:
+        return False
+    return bool(cv2.norm(key.levelled, other.levelled) < 0.2 * cv2.norm(key.levelled - key.levelled.mean()))
+
+
+def _coverage(key: Picture, depth_m: Array) -> float:
+    grey = cv2.resize(key.grey, depth_m.shape[::-1], interpolation=cv2.INTER_AREA)
+    variance = cv2.blur(grey * grey, (3, 3)) - cv2.blur(grey, (3, 3)) ** 2
+    textured = variance >= min(_TEXTURE_VARIANCE, float(np.percentile(variance, 90)))
+    return float(np.isfinite(depth_m[textured]).mean())
 
 
 def _nearest_per_m(corner_inverse_depths: Array) -> float:

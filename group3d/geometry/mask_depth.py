@@ -26,13 +26,13 @@ COARSE_PIXELS = 20_000  # depth this coarse is doubled, to follow the masks' out
 def fit_to_masks(view: View, masks: Sequence[Mask]) -> View:
     """The view with each mask's stray depth dropped and its holes filled, at a lower confidence."""
     depth_m = checked_depth(view).astype(np.float32)
-    if view.confidence is None or np.shape(view.confidence) != depth_m.shape:
-        raise ViewError(f"the confidence has shape {np.shape(view.confidence)}; give one value for each depth pixel")
+    if (given := np.asarray(view.confidence)).shape != depth_m.shape:
+        raise ViewError(f"the confidence has shape {given.shape}; give it the shape of the depth")
     valid = np.isfinite(depth_m) & (depth_m > 0)
-    weights = np.where(valid, np.nan_to_num(view.confidence).clip(0.01, 1), 0).astype(np.float32)
+    weights = np.where(valid, np.nan_to_num(given).clip(0.01, 1), 0).astype(np.float32)
     if depth_m.size <= COARSE_PIXELS:
-        depth_m, valid, weights = (a.repeat(2, 0).repeat(2, 1) for a in (depth_m, valid, weights))
-    inverse = np.divide(1, depth_m, out=np.zeros_like(depth_m), where=valid)
+        depth_m, weights = (image.repeat(2, 0).repeat(2, 1) for image in (depth_m, weights))
+    inverse = np.divide(1, depth_m, out=np.zeros_like(depth_m), where=weights > 0)
     confidence, focal_px = weights.copy(), view.intrinsics[0][0] * depth_m.shape[1] / view.rgb.shape[1]
     # The smallest goes last, so that a cup keeps its own depth inside its table's mask.
     for mask in sorted(masks, key=lambda mask: -np.count_nonzero(mask.crop) / np.prod(mask.shape)):
@@ -41,7 +41,8 @@ def fit_to_masks(view: View, masks: Sequence[Mask]) -> View:
         if np.count_nonzero(known) < MIN_PIXELS:
             continue
         known *= _plausible(inverse[window], known, np.hypot(*inside.shape) / focal_px)
-        filled_m, trust = np.full(known.shape, np.nan, np.float32), 0.0
+        filled_m: Array = np.full(known.shape, np.nan)
+        trust = 0.0
         if np.count_nonzero(known) >= MIN_SHARE * np.count_nonzero(inside):
             filled_m, trust = 1 / _spread(inverse[window] * known, known), FILLED_CONFIDENCE * known[inside].mean()
         depth_m[window][inside] = filled_m[inside]

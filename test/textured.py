@@ -1,0 +1,45 @@
+"""The rooms of boxes with a pattern on every surface, which stereo and odometry need."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import rooms
+from scipy.ndimage import map_coordinates
+
+from group3d.depth.scale import resampled
+from group3d.errors import ViewError
+from group3d.geometry.camera import sample_points
+
+_NOISE = np.random.default_rng(0).random((64, 64, 64))
+
+
+def render(pose, index=0, things=rooms.FURNITURE, width=240):
+    view, masks = rooms.render(things, pose, str(index), width)
+    points_m = np.moveaxis(sample_points(view, width, 100), -1, 0)
+    pattern = sum(map_coordinates(_NOISE, points_m / size_m, order=1, mode="grid-wrap") for size_m in (0.05, 0.19)) / 2
+    return replace(view, rgb=((view.rgb * 0.6 + 100) * pattern[..., None]).astype(np.uint8)), masks
+
+
+@cache
+def lap(count=72):
+    """Views and masks from a circle round the furniture."""
+    return [render(pose, index) for index, pose in enumerate(rooms.orbit(count))]
+
+
+def depth_errors(view, truth):
+    """Relative, for each pixel of the estimate. NaN where it has none."""
+    return np.abs(view.depth_m / resampled(truth.depth_m, view.depth_m.shape) - 1)
+
+
+def outcomes(reconstructor, shots):
+    """For each keyframe its view, or why it has none."""
+    ready = [keyframe for shot in shots for keyframe in reconstructor.push(shot)] + reconstructor.flush()
+    results = []
+    for shot in ready:
+        assert shot.role == "keyframe" and shot.has_depth and shot.world_T_camera is not None
+        try:
+            results.append(shot.read())
+        except ViewError as error:
+            results.append(str(error))
+    return results
