@@ -19,7 +19,7 @@ from group3d.errors import ViewError
 from group3d.geometry.voxels import on_device
 from group3d.types import Array, View
 
-PLANES = 48
+PLANES = 40
 PARTNERS = 4
 MIN_LEAD = 0.15
 FULL_LEAD = 0.8

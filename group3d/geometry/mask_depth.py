@@ -17,8 +17,8 @@ from group3d.types import Array, Mask, View
 
 MIN_PIXELS = 8
 MIN_SHARE = 0.15  # of a mask must have depth before the rest is filled from it
-DEPTH_PER_WIDTH = 0.7  # how far an object may reach from its middle, for its size in the image
-SPREADS = 6.0
+DEPTH_PER_WIDTH = 1.0  # how far an object may reach from its middle, for its size in the image
+SPREADS = 8.0
 FILLED_CONFIDENCE = 0.5
 COARSE_PIXELS = 20_000  # depth this coarse is doubled, to follow the masks' outlines
 
@@ -36,7 +36,7 @@ def fit_to_masks(view: View, masks: Sequence[Mask]) -> View:
     confidence, focal_px = weights.copy(), view.intrinsics[0][0] * depth_m.shape[1] / view.rgb.shape[1]
     # The smallest goes last, so that a cup keeps its own depth inside its table's mask.
     for mask in sorted(masks, key=lambda mask: -np.count_nonzero(mask.crop) / np.prod(mask.shape)):
-        inside, window = _on_grid(mask, depth_m.shape)
+        inside, window = crop_on_grid(mask, *map(nearest_pixels, mask.shape, depth_m.shape))
         known = weights[window] * inside
         if np.count_nonzero(known) < MIN_PIXELS:
             continue
@@ -50,8 +50,8 @@ def fit_to_masks(view: View, masks: Sequence[Mask]) -> View:
     return replace(view, depth_m=depth_m, confidence=confidence)
 
 
-def _on_grid(mask: Mask, shape: tuple[int, ...]) -> tuple[Array, tuple[slice, slice]]:
-    rows, columns = map(nearest_pixels, mask.shape, shape)
+def crop_on_grid(mask: Mask, rows: Array, columns: Array) -> tuple[Array, tuple[slice, slice]]:
+    """The mask's crop on the grid of these of its rows and columns, and where it lies there."""
     top, bottom = rows.searchsorted((mask.top, mask.top + mask.crop.shape[0])).tolist()
     left, right = columns.searchsorted((mask.left, mask.left + mask.crop.shape[1])).tolist()
     crop = mask.crop.take(rows[top:bottom] - mask.top, 0).take(columns[left:right] - mask.left, 1)
