@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import time
 from collections.abc import Callable, Collection
 from typing import Any
@@ -17,17 +16,12 @@ from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 
 from group3d.geometry.transforms import quaternion_of
-from group3d.types import Array, SceneObject, Vector3, View
+from group3d.types import SceneObject, Vector3, View
+from group3d_ros.messages import image_message
 from group3d_ros.msg import Object, ObjectArray
 from group3d_ros.outputs import MAP_QOS
 
 TOPICS = {"camera_info": CameraInfo, "camera_pose": PoseStamped, "depth": Image, "image": Image}
-
-
-def _image(pixels: Array, encoding: str, header: Header) -> Image:
-    height, width = pixels.shape[:2]
-    data = array.array("B", pixels.tobytes())  # as bytes, rclpy would check each element in Python
-    return Image(header=header, height=height, width=width, encoding=encoding, step=len(data) // height, data=data)
 
 
 def view_messages(view: View, stamp: Time) -> dict[str, Any]:
@@ -44,8 +38,8 @@ def view_messages(view: View, stamp: Time) -> dict[str, Any]:
         )
     if view.depth_m is not None:
         depth_mm = np.where((view.depth_m > 0) & (view.depth_m < 65.5), view.depth_m * 1000, 0).round().astype("<u2")
-        messages["depth"] = _image(depth_mm, "16UC1", header)
-    return messages | {"image": _image(view.rgb, "rgb8", header)}
+        messages["depth"] = image_message(depth_mm, "16UC1", header)
+    return messages | {"image": image_message(view.rgb, "rgb8", header)}
 
 
 def _number(text: str) -> float:

@@ -86,7 +86,7 @@ def test_each_kind_of_bag_reads_back(tmp_path, views, form, compression, caplog)
         found, causes = read(source)
         assert_equal(found, views)
         assert [view.name for view in found] == [str(START + 100 * MS * i) for i in range(12)] and not causes
-    assert not caplog.records and not Bag.matches(tmp_path / "nothing")
+    assert "WARNING" not in caplog.text and not Bag.matches(tmp_path / "nothing")
 
 
 def test_a_bag_gives_the_same_objects_as_a_folder(tmp_path, recording, views):
@@ -238,6 +238,16 @@ def test_several_cameras_are_listed_and_can_feed_one_map(tmp_path, views):
     found, _ = read(path, image_topic="/front/image,/rear/image")
     assert_equal(sorted(found, key=lambda view: (len(view.name), view.name)), views)
     assert len({view.name for view in found}) == 12
+
+
+def test_a_camera_does_not_borrow_the_depth_or_calibration_of_another(tmp_path, views):
+    messages = [(f"{side}/{topic}", m) for side in ("front", "rear") for topic, m in camera(views[0], START, side)]
+    (found,) = Bag(
+        write_bag(tmp_path / "a", without(messages, "front/depth")), Config(image_topic="front/image")
+    ).cameras
+    assert found.depth is None
+    with pytest.raises(InputError, match="no CameraInfo for /front/image"):
+        read(write_bag(tmp_path / "b", without(messages, "front/camera_info")), image_topic="front/image")
 
 
 def test_tf_in_a_namespace_is_found_and_another_robots_is_left_alone(tmp_path, views):

@@ -92,6 +92,13 @@ def test_late_slow_poses_are_waited_for_and_interpolated(views, source, settings
         np.testing.assert_allclose(heard.feed.frame_T_camera("base_link"), BASE_T_CAMERA, atol=1e-9)
 
 
+def test_an_image_from_just_before_the_first_pose_is_no_problem_but_another_clock_is(views):
+    heard = run([each for index, each in enumerate(drive(views)) if index != 3])
+    assert len(heard.shots) == 11 and not heard.skipped
+    heard = run([(*each, START) for each in placing("topic", at(0), START + 10**10) + drive(views, "none")])
+    assert not heard.shots and len(heard.skipped) == 12 and "use_sim_time" in heard.skipped[0]
+
+
 def test_a_pose_of_the_base_is_carried_to_the_camera(views):
     messages = drive([], "tf") + camera(views[0], START)
     messages.append(("camera_pose", pose(views[0].world_T_camera @ np.linalg.inv(BASE_T_CAMERA))))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -38,10 +39,11 @@ def check_rigid(pose: Array | None) -> Array:
 def pose_from_quaternion(position_m: Sequence[float], xyzw: Sequence[float]) -> Array:
     if not abs(math.hypot(*xyzw) - 1) < _TOLERANCE:
         raise ViewError("the pose is no rigid transform: its quaternion does not have length 1; normalise it")
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = Rotation.from_quat(xyzw).as_matrix(), position_m
     if not all(abs(coordinate) < MAX_COORDINATE_M for coordinate in position_m):
         raise ViewError("the pose is no rigid transform: it holds NaN, infinity or a vast number; fix its source")
+    pose, sine = np.eye(4), math.hypot(*xyzw[:3])
+    turn = np.multiply(xyzw[:3], 2 * math.atan2(sine, xyzw[3]) / (sine or 1))
+    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(turn)[0], position_m
     return pose
 
 
@@ -52,9 +54,9 @@ def quaternion_of(pose: Array) -> Array:
 
 def interpolate(start: Array, end: Array, fraction: float) -> Array:
     """The pose `fraction` of the way along the straight line and the shortest arc."""
-    turn = Rotation.from_matrix(start[:3, :3].T @ end[:3, :3]).as_rotvec()
+    turn = cv2.Rodrigues(start[:3, :3].T @ end[:3, :3])[0]  # far faster than SciPy, and every image needs it
     pose = start + fraction * (end - start)
-    pose[:3, :3] = start[:3, :3] @ Rotation.from_rotvec(fraction * turn).as_matrix()
+    pose[:3, :3] = start[:3, :3] @ cv2.Rodrigues(fraction * turn)[0]
     return pose
 
 

@@ -111,6 +111,8 @@ class BagFiles:
                 packets = _read(reader, [name])
                 while self.topics[name].wants_sample(name) and (sample := next(packets, None)):
                     self.topics[name].samples.append(sample)
+                if self.topics[name].wants_sample(name) and not self.topics[name].samples:
+                    raise _Unreadable  # its index counts messages that it does not lead to
         if part in self._damaged:
             for packet in scan(self._file(part)):
                 topic = self.topics.setdefault(packet.topic, Topic(packet.kind))

@@ -127,10 +127,15 @@ class Catalogue:
         listed = ", ".join(list(self._topics)[:20])
         raise InputError(f"{self._title} has no colour image; record one, or set image_topic. It has {listed}")
 
+    def _may_belong(self, name: str, image: str, others: Sequence[str]) -> bool:
+        """Not if it is in another frame, and nearer by name to another image."""
+        same_frame = bool(self._frame(image)) and self._frame(name) == self._frame(image)
+        return same_frame or all(_shared(name, other) <= _shared(name, image) for other in others)
+
     def _infos_near(self, image: str) -> list[str]:
         folder, frame = _TRANSPORT.sub("", image).rpartition("/")[0], self._frame(image)
         return _best(
-            self.of_kind(INFO),
+            [name for name in self.of_kind(INFO) if self._may_belong(name, image, self.of_kind(IMAGE, COMPRESSED))],
             lambda name: name == f"{folder}/camera_info",
             lambda name: bool(frame) and self._frame(name) == frame,
             lambda name: _shared(name, image),
@@ -153,8 +158,12 @@ class Catalogue:
         return info if own_frame or _shared(info, depth) > _shared(info, image) else None
 
     def _depth(self, image: str, pictures: Sequence[str]) -> str | None:
+        colors = [name for name in self.of_kind(IMAGE, COMPRESSED) if not _NO_CAMERA.search(name)]
+        colors = [name for name in colors if not self._is_depth(name)]
         depths = _best(
-            self._one_form([name for name in pictures if self._is_depth(name)]),
+            self._one_form(
+                [name for name in pictures if self._is_depth(name) and self._may_belong(name, image, colors)]
+            ),
             lambda name: self._frame(name) == self._frame(image),
             lambda name: _shared(name, image),
             lambda name: "depth" in name.lower(),

@@ -16,7 +16,7 @@ from group3d.io.lens import Lens, names_rectified
 from group3d.io.locator import Locator
 from group3d.io.packets import Packet
 from group3d.io.pairing import Calibrations, Pair, Pairing, Stamped
-from group3d.io.trajectory import CLOCK_JUMP_NS, Frames, NotYet
+from group3d.io.trajectory import CLOCK_JUMP_NS, Frames, JustMissed, NotYet
 from group3d.types import Array, Shot
 
 PATIENCE_NS = 3_000_000_000
@@ -98,7 +98,8 @@ class CameraFeed:
             except ViewError as error:
                 if isinstance(error, NotYet) and not final:
                     return
-                self._skip(pair.image, str(error))
+                if not isinstance(error, JustMissed) or self.posed_ns or pair.wanted:
+                    self._skip(pair.image, str(error))
             waiting.popleft()
         if now_ns is None or (self._last and now_ns - self._last.packet.received_ns > _IDLE_NS):
             self.chooser.flush()

@@ -25,6 +25,10 @@ class NotYet(ViewError):
     """What is missing may still arrive."""
 
 
+class JustMissed(ViewError):
+    """The poses start a moment after the image, as is usual when listening or recording begins."""
+
+
 class Sample:
     """One pose as its message gave it. Most are never needed, so the matrix is made on demand."""
 
@@ -53,11 +57,12 @@ def check_gap(name: str, before: Sample, after: Sample, max_gap_s: float) -> Non
 
 
 def off_the_end(name: str, ahead_ns: int) -> ViewError:
-    """For an image that is `ahead_ns` newer than the newest pose, or, if negative, older than the oldest."""
+    """For an image that is `ahead_ns` newer than the newest pose, or, if that is negative, older than the oldest."""
     fix = "keep it published, on the camera's clock (use_sim_time on all nodes or on none)"
     if ahead_ns > 0:
         return NotYet(f"no pose at the image's stamp: {name} ends {ahead_ns / 1e9:.2f} s before it; {fix}")
-    return ViewError(f"no pose at the image's stamp: {name} starts after it; {fix}")
+    kind = JustMissed if -ahead_ns < CLOCK_JUMP_NS else ViewError
+    return kind(f"no pose at the image's stamp: {name} starts after it; {fix}")
 
 
 class Trajectory:

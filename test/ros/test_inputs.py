@@ -92,10 +92,10 @@ class Driver:
 class Rig(Driver):
     """`Inputs` on a bare node in a namespace of its own, and a driver for it."""
 
-    def __init__(self, remappings=(), qos=50, **settings):
+    def __init__(self, context, remappings=(), qos=50, **settings):
         namespace, arguments = f"/n{uuid.uuid4().hex}", [word for each in remappings for word in ("-r", each)]
         self.listener = Node("group3d", namespace=namespace, cli_args=["--ros-args", *arguments])
-        super().__init__(Node("driver", namespace=namespace), self.spin_until, qos)
+        super().__init__(Node("driver", namespace=namespace, context=context), self.spin_until, qos)
         self.shots, self.log = [], []
         self.status = Status(self.log.append)
         self.inputs = Inputs(self.listener, NodeConfig(**settings), self.status, self.shots.append)
@@ -122,10 +122,18 @@ class Rig(Driver):
         return {entry.key: float(entry.value) for entry in self.status.message("", {}).values}
 
 
+@pytest.fixture(scope="module")
+def other_context():
+    """A DDS participant of its own, as a driver has."""
+    rclpy.init(args=[], context=(context := rclpy.Context()))
+    yield context
+    context.shutdown()
+
+
 @pytest.fixture
-def rig():
+def rig(other_context):
     rigs = []
-    yield lambda *arguments, **settings: rigs.append(Rig(*arguments, **settings)) or rigs[-1]
+    yield lambda *arguments, **settings: rigs.append(Rig(other_context, *arguments, **settings)) or rigs[-1]
     for each in rigs:
         each.inputs.close()
         assert not list(each.listener.subscriptions)
