@@ -31,7 +31,7 @@ from group3d.snapshot import Snapshot
 from group3d.types import Array, Mask, SceneObject, View
 
 MAX_KEYFRAMES_PER_PLACE = 400  # comparing the sightings of one object costs their number squared
-PLACE_M = 3.0
+PLACE_M = 4.0  # on each side of a camera
 THINNED_SHARE = 0.25  # dropping keyframes costs a whole merge, so many go at once
 MAX_MASKS = 1_000
 

@@ -18,14 +18,13 @@ from typing import Annotated, Any
 import rclpy
 import typer
 from rclpy.signals import SignalHandlerOptions
-from rich.console import Console
 from rich.progress import Progress
 
 from group3d.config import Config
 from group3d.errors import Group3DError
 from group3d.io.floor_plan import floor_plan
 from group3d.io.recording import open_recording, read_views
-from group3d.io.results import object_table, prepare_folder, write_file, write_objects
+from group3d.io.results import prepare_folder, print_objects, write_file, write_objects
 from group3d.scene_map import SceneMap
 from group3d_ros.player import TOPICS, Player, scene_object
 from group3d_ros.srv import MapFile
@@ -107,7 +106,7 @@ def demo(
         write_objects(out / "objects.json", objects, player.map.header.frame_id)
         views, groups = SceneMap.load(out / "map.g3d").sketches(), {m.label: m.group for m in player.map.objects}
         write_file(out / "map.png", floor_plan(views, objects, groups, title))
-        Console().print(object_table(objects))
+        print_objects(objects)
         print(f"{len(objects)} objects from {player.counts['mapped']} keyframes ({player.counts['skipped']} skipped)")
         print(f"Wrote {out / 'objects.json'}, {out / 'map.g3d'} and {out / 'map.png'}")
         if rviz:

@@ -48,6 +48,7 @@ class Workers:
         self._arriving: deque[Shot] = deque()
         self._waiting: list[Shot] = []
         self._holding = self._in_hand = self._stopped = False
+        self._frame, self._scene_config, self._labels = "", keeper.scene.config, dict[str, None]()
         self._restart()
         self._perception = self._new_perception()
         keeper.on_new_map = self._restart

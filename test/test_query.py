@@ -29,6 +29,7 @@ def outline(item):
         ("where's the fridge?", ["refrigerator"]),
         ("the red couch near the window", ["sofa"]),
         ("dining chair", ["chair"]),
+        ("book shelf", ["bookshelf"]),
         ("gizmos", ["gizmo"]),
         ("appliance", ["refrigerator"]),
         ("toilet", []),

@@ -21,7 +21,7 @@ from group3d.io.documents import read_groups
 from group3d.io.floor_plan import floor_plan
 from group3d.io.masks import read_masks
 from group3d.io.recording import Recording, open_recording
-from group3d.io.results import object_table, prepare_folder, write_file, write_objects
+from group3d.io.results import prepare_folder, print_objects, write_file, write_objects
 from group3d.map_file import check_replaceable
 from group3d.models.table import with_newcomers
 from group3d.scene_map import SceneMap
@@ -138,7 +138,7 @@ def run(
     scene.save(out / "map.g3d")
     write_objects(out / "objects.json", snapshot.objects, scene.frame)
     write_file(out / "map.png", floor_plan(scene.sketches(), snapshot.objects, snapshot.groups, recording.title))
-    Console().print(object_table(snapshot.objects))
+    print_objects(snapshot.objects)
     redundant = f", {count} that showed nothing new" if (count := tally.used - tally.mapped) else ""
     print(f"{len(snapshot.objects)} objects from {tally.mapped} views ({tally.skipped} skipped{redundant})")
     print(f"Wrote {out / 'objects.json'}, {out / 'map.g3d'} and {out / 'map.png'}")

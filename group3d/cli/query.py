@@ -19,10 +19,9 @@ def query(
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
 ) -> None:
     """Find objects in a saved map by name or by use, each with a pose from which a robot faces it."""
-    from rich.console import Console
 
     from group3d.cli.settings import gather_config
-    from group3d.io.results import object_table
+    from group3d.io.results import print_objects
     from group3d.models.sentences import SentenceEncoder
     from group3d.scene_map import SceneMap
 
@@ -34,6 +33,6 @@ def query(
         print(json.dumps({"frame": scene.frame, "hits": rows}))
     elif hits:
         poses = [" ".join(f"{value:6.2f}" for value in hit.approach) if hit.approach else "no room" for hit in hits]
-        Console().print(object_table([hit.object for hit in hits], {"stand at x, y, yaw": poses}))
+        print_objects([hit.object for hit in hits], {"stand at x, y, yaw": poses})
     else:
         print(f"Nothing in the map answers to {text!r}.")

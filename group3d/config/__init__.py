@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
 from pydantic import Field
 
 from group3d.config.depth import DepthSettings
@@ -13,6 +15,10 @@ from group3d.config.models import ModelSettings
 
 class Config(ModelSettings, DepthSettings, MapSettings, InputSettings):
     """Checked on construction: a bad setting raises ConfigError."""
+
+    if TYPE_CHECKING:  # a type checker would take every field for a required argument
+
+        def __init__(self, **settings: Any) -> None: ...
 
     def ignores(self, label: str) -> bool:
         return label in self.ignored_labels and label not in self.labels and label not in self.extra_labels
@@ -30,6 +36,10 @@ class NodeConfig(Config):
     path_frame: str = Field("", description="The frame whose poses `corrected_path` holds, if not `base_frame`")
     keepout_labels: Names = Field((), description="Things that `~/keepout` marks, with their synonyms and kinds")
     keepout_margin_m: float = Field(0.1, ge=0, le=5, description="Added around them")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **settings: Any) -> None: ...
 
 
 LIVE_MAP_SETTINGS = frozenset(

@@ -33,7 +33,7 @@ VIEWS_AGAINST = 3
 MIN_STALE_SHARE = 0.3
 _LANDMARK_GRID = 10
 _VOTE = 8  # the weight of a view with a sensor's depth
-_BATCH_FRAGMENTS = 2048
+_BATCH_FRAGMENTS = 512
 
 
 class Changes:
@@ -87,7 +87,8 @@ class Changes:
         self._state.extend(np.tile([0, 0, -1], (len(fragments), 1)))
 
     def _judge(self, fragments: Array, candidates: Array) -> Array:
-        owners, views = views_of(self._keyframes, candidates, self._spheres_m.array[fragments], self._max_depth_m)
+        cores_m = self._spheres_m.array[fragments] * (1, 1, 1, 0.25)  # a view of its rim alone gives no verdict
+        owners, views = views_of(self._keyframes, candidates, cores_m, self._max_depth_m)
         later = views > self._fragments.keyframe[fragments[owners]]
         fragments, views = fragments[owners[later]], views[later]
         if not len(views):

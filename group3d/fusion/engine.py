@@ -40,7 +40,7 @@ class Fusion:
         self._graph = OverlapGraph(self._lifted, keyframes.depth_mm.tensor.device)
         self._changes = Changes(fragments, keyframes, self._lifted, config.max_depth_m)
         self._watchful, self._identities = not self._paper and "changes" not in config.ablate, identities
-        self.roster = Roster(self._identify, drop_repeats=not self._paper and "duplicates" not in config.ablate)
+        self.roster = Roster(drop_repeats=not self._paper and "duplicates" not in config.ablate)
         self._clusters: dict[Component, list[Cluster]] = {}
         self._gates = np.zeros(0, int)
 
@@ -61,7 +61,7 @@ class Fusion:
             cluster.floor_m, cluster.whereabouts = self._survey.floor_m(np.fromiter(onlookers, int)), None
             draft = describe(cluster, self._vocabulary.names, self._keyframes.origin_m, self._config)
             self.roster.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
-        return self.roster.publish()
+        return self.roster.publish(self._identify)
 
     def whereabouts(self) -> dict[int, Whereabouts]:
         """Of each published object, by id."""

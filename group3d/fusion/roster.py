@@ -33,8 +33,8 @@ def _repeats(these: Array, others: Array) -> Array:
 class Roster:
     """Each cluster has a slot in two tables, so that finding those near a change takes no Python loop."""
 
-    def __init__(self, identify: Callable[[Cluster], int], drop_repeats: bool) -> None:
-        self._identify, self._drop_repeats = identify, drop_repeats
+    def __init__(self, drop_repeats: bool) -> None:
+        self._drop_repeats = drop_repeats
         self.clusters: dict[int, Cluster] = {}
         self.spheres_m = Growing(torch.float64, 4)
         self._rows = Growing(torch.float64, 9)
@@ -75,7 +75,7 @@ class Roster:
             self._published.pop(slot, None)
             self._rows.array[slot] = np.nan
 
-    def publish(self) -> tuple[SceneObject, ...]:
+    def publish(self, identify: Callable[[Cluster], int]) -> tuple[SceneObject, ...]:
         """Judge the objects near a change anew, and return all objects, best first."""
         slots = self._touching(self._disturbed)
         self._disturbed, due = [], []
@@ -88,7 +88,7 @@ class Roster:
                 elif slot not in self._published:
                     due.append(slot)
         for slot in sorted(due, key=lambda slot: self.clusters[slot].fragments[0]):  # the first seen gets the older id
-            self._published[slot] = replace(self._drafts[slot], id=self._identify(self.clusters[slot]))
+            self._published[slot] = replace(self._drafts[slot], id=identify(self.clusters[slot]))
         return tuple(sorted(self._published.values(), key=lambda item: (-item.score, item.id)))
 
     def published(self) -> list[Cluster]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -49,7 +50,7 @@ def write_objects(path: Path, objects: Sequence[SceneObject], frame: str = "map"
     write_file(path, f'{{"frame": {json.dumps(frame)}, "objects": [\n{rows}\n]}}\n'.encode())
 
 
-def object_table(objects: Sequence[SceneObject], more: Mapping[str, Sequence[str]] = {}) -> Table:
+def print_objects(objects: Sequence[SceneObject], more: Mapping[str, Sequence[str]] = {}) -> None:
     """`more` gives further columns."""
     table = Table(box=None, header_style="bold")
     for column in ("id", "label", "score", "views", "centre (m)", "size (m)", *more):
@@ -57,4 +58,4 @@ def object_table(objects: Sequence[SceneObject], more: Mapping[str, Sequence[str
     for item, *cells in zip(objects, *more.values(), strict=True):
         center, size = " ".join(f"{v:6.2f}" for v in item.center), " x ".join(f"{v:.2f}" for v in item.size)
         table.add_row(str(item.id), Text(item.label), f"{item.score:.2f}", str(item.views), center, size, *cells)
-    return table
+    Console(width=250).print(table)  # a row that a narrow terminal wraps reads better than cut cells

@@ -10,6 +10,7 @@ import torch
 
 from group3d.config import Config
 from group3d.geometry.camera import nearest_pixels
+from group3d.geometry.mask_depth import crop_on_grid
 from group3d.memory.growing import Growing, run_starts
 from group3d.memory.keyframes import Keyframes
 from group3d.memory.records import FragmentRecords
@@ -18,14 +19,6 @@ from group3d.types import Array, Mask
 MIN_SAMPLES = 8
 SMALL_SAMPLES = 450  # a small mask is never thinned below this
 SAMPLES_PER_VOXEL = 1.4  # along each image axis
-
-
-def _on_depth_grid(mask: Mask, rows: Array, columns: Array) -> tuple[Array, tuple[slice, slice]]:
-    """The mask's crop at the depth image's resolution, and where it lies."""
-    top, bottom = rows.searchsorted((mask.top, mask.top + mask.crop.shape[0])).tolist()
-    left, right = columns.searchsorted((mask.left, mask.left + mask.crop.shape[1])).tolist()
-    crop = mask.crop.take(rows[top:bottom] - mask.top, 0).take(columns[left:right] - mask.left, 1)
-    return crop.view(np.uint8), (slice(top, bottom), slice(left, right))
 
 
 class Fragments:
@@ -88,7 +81,8 @@ class Fragments:
         table: list[tuple[int, ...]] = []
         scores, clouds, start = [], [], len(self.samples)
         for mask, label in zip(masks, labels, strict=True):
-            crop, window = _on_depth_grid(mask, *grids[mask.shape])
+            crop, window = crop_on_grid(mask, *grids[mask.shape])
+            crop = crop.view(np.uint8)
             samples = self._sample(crop, depth_mm[window], voxel_px_mm)
             if samples is None:
                 continue

@@ -38,17 +38,17 @@ class Grid:
     resolution_m: float
     origin: Pose2D
 
-    def clearance_m(self, points_m: Array) -> Array:
-        """The distance from each point (N x 2) to the nearest cell that is not known to be free, up to 2 m."""
+    def has_room(self, points_m: Array, radius_m: float) -> Array:
+        """Which points (N x 2) have only cells that are known to be free within the radius."""
         column, row = np.floor(_into(self.origin, points_m) / self.resolution_m).astype(int).T
-        margin, (height, width) = math.ceil(2 / self.resolution_m), self.cells.shape
+        margin, (height, width) = math.ceil(radius_m / self.resolution_m) + 3, self.cells.shape
         top, left = max(0, row.min() - margin), max(0, column.min() - margin)
         window = self.cells[top : max(0, row.max() + margin), left : max(0, column.max() + margin)]
         free = np.pad((window >= 0) & (window <= _MAX_OCCUPIED), 1).view(np.uint8)
         cells = cv2.distanceTransform(free, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
         inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
         # A point lies anywhere in its cell, and so does an obstacle.
-        return (cells[(row - top + 1) * inside, (column - left + 1) * inside] - math.sqrt(2)) * self.resolution_m
+        return cells[(row - top + 1) * inside, (column - left + 1) * inside] >= radius_m / self.resolution_m + 2**0.5
 
 
 def _into(frame: Pose2D, points_m: Array) -> Array:
@@ -98,7 +98,7 @@ class Approaches:
             costs += 0.1 * np.linalg.norm(points_m - robot_m[:2], axis=2)
         points_m = points_m.reshape(-1, 2)[np.argsort(costs.ravel(), kind="stable")]
         if self._occupancy:
-            points_m = points_m[self._occupancy.clearance_m(points_m) >= self._radius_m]
+            points_m = points_m[self._occupancy.has_room(points_m, self._radius_m)]
         for batch_m in np.split(points_m, (64, 512)):
             if len(batch_m := self._clear(batch_m, place.floor_m)):
                 (x, y), (dx, dy) = batch_m[0].tolist(), (center_m - batch_m[0]).tolist()

@@ -56,7 +56,8 @@ _USES = [(use, concept.names[0]) for concept in _CONCEPTS for use in concept.use
 def _head(phrase: str, known: Collection[str]) -> str | None:
     """The longest known name that the phrase ends in: English compounds end in what they are."""
     words = phrase.split()
-    return next((tail for start in range(len(words)) if (tail := " ".join(words[start:])) in known), None)
+    tails = (glue.join(words[start:]) for start in range(len(words)) for glue in (" ", ""))  # "arm chair" too
+    return next((tail for tail in tails if tail in known), None)
 
 
 def denotes(name: str, label: str) -> float:

@@ -26,7 +26,7 @@ def live(*parameters, delay_s=0, qos=10, **options):
     assert node.returncode in (0, -9)  # a test may kill it
 
 
-def call(player, kind, name, **request):
+def call(player, kind, name, /, **request):
     client = player.create_client(kind, f"group3d/{name}")
     assert client.wait_for_service(PATIENCE_S)
     future = client.call_async(kind.Request(**request))
