@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 import rooms
+import textured
 import typer
 from formats import arkit_name, corners, write_arkit, write_masks, write_scannet
 from hypothesis import given
@@ -148,6 +149,16 @@ def test_a_map_in_a_frame_and_scale_of_its_own_is_aligned(scannet, recording, me
     boxes, scale = aligned_boxes(scene, {view.name: view.world_T_camera for view, _ in recording})
     truth = [box for box in ScanNetScan(scannet / "scans" / "scene0000_00").truth() if box.label != "bowl"]
     assert scale == pytest.approx(0.8) and box_iou(truth, boxes, False).max(1).min() > 0.75
+
+
+def test_pose_free_views_are_tracked_without_the_true_poses_and_then_aligned(tmp_path):
+    pytest.importorskip("open3d", exc_type=ImportError)
+    recording = textured.lap()[:45]
+    root = write_data_set(tmp_path, recording, 1)
+    write_masks(root / "masks" / "scene0000_00.json", recording[::4])
+    summary = run("scannet", root, "--pose-free", "--support")
+    assert summary["views"] == 12 and summary["median_scale"] == pytest.approx(1, abs=0.05)
+    assert summary["median_scale"] != 1 and summary["benchmarks"]["ScanNet20"]["mean"]["mAP25"] == 100
 
 
 def test_a_failed_scene_is_reported_and_alone_run_again(scannet, capsys):

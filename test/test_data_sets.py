@@ -7,7 +7,7 @@ import rooms
 from formats import arkit_name, assert_same_view, write_arkit, write_sens, write_tum
 from PIL import Image
 
-from group3d import Config
+from group3d import Config, SceneMap, read_views
 from group3d.errors import InputError, ViewError
 from group3d.geometry.camera import sample_points, turned_view
 from group3d.io.arkit import ArkitFolder
@@ -55,6 +55,20 @@ def test_keyframes_are_chosen_by_motion_or_by_name(tmp_path, slide, kind):
     assert roles() == "k--k--k-" and roles(keyframe_distance_m=0.1) == "k-k-k-k-"
     assert roles(depth="stereo") == "ksskssks" and roles(pose_source="none") == "u" * 8
     assert roles(names[1:3]) == "-kk-----" and roles(names[1:3], pose_source="none") == "skksssss"
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_each_format_gives_the_same_objects(tmp_path, recording, kind):
+    direct, read = SceneMap(), SceneMap()
+    for (original, masks), view in zip(recording, read_views(FORMATS[kind][1](tmp_path / "1", recording)), strict=True):
+        direct.add(original, masks)
+        read.add(view, masks)
+    rooms.assert_same(read.update(), direct.update(), within_m=0.03)
+
+
+def test_a_camera_that_stands_still_gives_a_keyframe_now_and_then(tmp_path, slide):
+    source = TumFolder(write_tum(tmp_path, slide[:1] * 7, period_s=2), Config(keyframe_period_s=5))
+    assert [shot.name for shot in source.shots()] == source.names[::3]
 
 
 def test_tum_gaps_are_skipped_and_the_next_view_takes_over(tmp_path, slide):

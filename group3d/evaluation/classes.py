@@ -29,7 +29,9 @@ _ARKIT = (
 ).split()
 _SPELLING = {"refridgerator": "refrigerator", "night stand": "nightstand"}
 SYNONYMS = BROADER | {
-    **dict.fromkeys(["tv", "television", "monitor", "computer monitor"], "tv monitor"),
+    **dict.fromkeys(["tv", "monitor"], "tv monitor"),
+    "television": "tv",
+    "computer monitor": "monitor",
     "sofa": "couch",
     "fridge": "refrigerator",
     "washing machine": "washer",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Annotated
@@ -11,7 +12,6 @@ import shapely
 from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter
 
 from group3d.errors import InputError
-from group3d.geometry.boxes import footprint
 from group3d.io.documents import read_json
 from group3d.labels import normalize_label
 from group3d.types import Array, SceneObject, Vector3
@@ -59,55 +59,63 @@ def read_boxes(path: str | PathLike[str]) -> list[Box]:
 
 
 def _prisms(boxes: Boxes, oriented: bool) -> tuple[Array, Array]:
-    """Footprints, and the lowest and highest z."""
-    corners, heights = [], []
-    for box in boxes:
-        center, size, yaw = np.add(box.min, box.max) / 2, np.subtract(box.max, box.min), 0.0
-        if oriented and box.center and box.size and box.yaw is not None:
-            center, size, yaw = np.array(box.center), np.array(box.size), box.yaw
-        corners.append(footprint(center.tolist(), size.tolist(), yaw))
-        heights.append((center[2] - size[2] / 2, center[2] + size[2] / 2))
-    return shapely.polygons(np.reshape(corners, (-1, 4, 2))), np.reshape(heights, (-1, 2))
+    """The corners of the footprints, and the lowest and highest z."""
+    rows = [
+        (*box.center, *box.size, box.yaw)
+        if oriented and box.center and box.size and box.yaw is not None
+        else (*np.add(box.min, box.max) / 2, *np.subtract(box.max, box.min), 0)
+        for box in boxes
+    ]
+    center, size, yaw = np.split(np.reshape(rows, (-1, 7)), (3, 6), 1)
+    x, y = np.array([(-1, 1, 1, -1), (-1, -1, 1, 1)])[:, None] * size.T[:2, :, None] / 2
+    corners = np.stack([x * np.cos(yaw) - y * np.sin(yaw), x * np.sin(yaw) + y * np.cos(yaw)], 2)
+    return corners + center[:, None, :2], center[:, 2:] + size[:, 2:] * (-0.5, 0.5)
 
 
-def box_iou(these: Boxes, those: Boxes, oriented: bool) -> Array:
+def box_iou(these: Boxes, those: Boxes, oriented: bool, wanted: Array | bool = True) -> Array:
+    """For all pairs, or those that are `wanted`; the others get 0."""
     (base_a, z_a), (base_b, z_b) = _prisms(these, oriented), _prisms(those, oriented)
     height = (np.minimum(z_a[:, 1:], z_b[:, 1]) - np.maximum(z_a[:, :1], z_b[:, 0])).clip(0)
-    shared = shapely.area(shapely.intersection(base_a[:, None], base_b)) * height
-    volumes = shapely.area(base_a)[:, None] * np.diff(z_a) + shapely.area(base_b) * np.diff(z_b)[:, 0]
-    return np.asarray(shared / (volumes - shared + 1e-12))
+    near = ((base_a.min(1)[:, None] < base_b.max(1)) & (base_a.max(1)[:, None] > base_b.min(1))).all(2)
+    i, j = np.nonzero(near & (height > 0) & wanted)
+    a, b, iou = shapely.polygons(base_a[i]), shapely.polygons(base_b[j]), np.zeros(height.shape)
+    shared = shapely.area(shapely.intersection(a, b)) * height[i, j]
+    volumes = shapely.area(a) * np.diff(z_a)[i, 0] + shapely.area(b) * np.diff(z_b)[j, 0]
+    iou[i, j] = shared / (volumes - shared + 1e-12)
+    return iou
 
 
-def _precision(scenes: Sequence[tuple[Boxes, Boxes]], threshold: float, oriented: bool) -> float:
-    """The average precision of one class, from each scene's (truth, detections) of that class."""
-    verdicts = []
-    for truth, found in (scene for scene in scenes if scene[1]):
-        found, taken = sorted(found, key=lambda box: -box.score), set[int]()
-        for box, overlaps in zip(found, box_iou(found, truth, oriented), strict=True):
-            hit = bool(truth) and overlaps.max() >= threshold and overlaps.argmax() not in taken
-            if hit:
-                taken.add(int(overlaps.argmax()))
-            verdicts.append((box.score, hit))
-    hits = np.array([hit for _, hit in sorted(verdicts, key=lambda verdict: -verdict[0])], bool)
-    envelope = np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
-    return float(envelope[hits].sum()) / sum(len(truth) for truth, _ in scenes)
+def _hits(truth: Boxes, found: Boxes, labels: list[str]) -> Array:
+    """Detections x metrics. They come best first, and each true box counts for the first that fits it best."""
+    hits = np.zeros((len(found), len(METRICS)), bool)
+    if truth and found:
+        same = np.array(labels)[:, None] == np.array([box.label for box in truth])
+        overlaps = [box_iou(found, truth, oriented, same) for oriented in (False, True)]
+        for column, (threshold, oriented) in enumerate(METRICS.values()):
+            close = np.flatnonzero(overlaps[oriented].max(1) >= threshold)
+            hits[close[np.unique(overlaps[oriented][close].argmax(1), return_index=True)[1]], column] = True
+    return hits
 
 
 def evaluate(
     scenes: Sequence[tuple[Boxes, Boxes]], broader: Mapping[str, str] = BROADER
 ) -> dict[str, dict[str, float]]:
     """For each metric, the average precision in percent of each class. `scenes` holds (truth, detections)."""
-    classes = {box.label for truth, _ in scenes for box in truth}
-    if not classes:
+    counts = Counter(box.label for truth, _ in scenes for box in truth)
+    if not counts:
         raise InputError("the truth holds no object; give the truth file first, then objects.json")
+    verdicts: dict[str, list[tuple[float, Array]]] = defaultdict(list)
+    for truth, found in scenes:
+        found = sorted(found, key=lambda box: -box.score)
+        labels = [box.label if box.label in counts else broader.get(box.label, "") for box in found]
+        for box, label, hit in zip(found, labels, _hits(truth, found, labels), strict=True):
+            verdicts[label].append((box.score, hit))
     table: dict[str, dict[str, float]] = {metric: {} for metric in METRICS}
-    for label in sorted(classes):
-        names = {label} | {narrow for narrow, broad in broader.items() if broad == label and narrow not in classes}
-        own = [
-            ([t for t in truth if t.label == label], [o for o in found if o.label in names]) for truth, found in scenes
-        ]
-        for metric, (threshold, oriented) in METRICS.items():
-            table[metric][label] = 100 * _precision(own, threshold, oriented)
+    for label, count in sorted(counts.items()):
+        hits = np.reshape([hit for _, hit in sorted(verdicts[label], key=lambda v: -v[0])], (-1, len(METRICS)))
+        precision = hits.cumsum(0) / np.arange(1, len(hits) + 1)[:, None]
+        for metric, area in zip(METRICS, (np.maximum.accumulate(precision[::-1])[::-1] * hits).sum(0), strict=True):
+            table[metric][label] = 100 * float(area) / count
     return table
 
 

@@ -54,13 +54,13 @@ class SceneFolder(IndexedRecording):
 
     @staticmethod
     def matches(path: Path) -> bool:
-        """Not for a folder of photos, which has neither calibration nor poses."""
+        """Not for a folder of photos, which has no calibration, poses or depth."""
         if str(path) == "sample" or parsing.child(path, "color", "colour"):
             return True
         if parsing.child(path, "rgb.txt") or not path.is_dir():
             return False
         calibration = layout.calibration_file(path, "color") or parsing.child(path, "_info.txt", "info.txt")
-        geometry = calibration or layout.kind_folder(path, "intrinsic") or layout.files_of(path, "pose")
+        geometry = calibration or any(layout.files_of(path, kind) for kind in ("intrinsic", "pose", "depth"))
         return bool(geometry and layout.files_of(path, "color"))
 
     def _find(self, kind: str) -> tuple[bool, dict[str, Path]]:

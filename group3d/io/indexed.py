@@ -23,6 +23,7 @@ from group3d.io.parsing import read_rows
 from group3d.types import Array, Shot, View
 
 SAME_MOMENT_NS = 5_000_000
+_ROUNDING_NS = 500_000  # file names give times in milliseconds
 
 
 class IndexedRecording(ABC):
@@ -75,8 +76,23 @@ class IndexedRecording(ABC):
     def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
         return self._shots(self.names, None if only is None else set(only))
 
-    def _shots(self, names: Sequence[str], only: Collection[str] | None) -> Iterator[Shot]:
+    def _chooser(self) -> Callable[[Array, int], bool]:
+        """By motion, and now and then without it, so that a camera that stands still notices changes."""
         gate = MotionGate(self._config.keyframe_distance_m, self._config.keyframe_angle_deg)
+        period_ns, last_ns = (self.has_depth and self._config.keyframe_period_s * 1e9) or math.inf, 0
+
+        def is_keyframe(world_T_camera: Array, stamp_ns: int) -> bool:
+            nonlocal last_ns
+            if stamp_ns - last_ns >= period_ns:
+                gate.reopen()
+            if admitted := gate.admits(world_T_camera):
+                last_ns = stamp_ns
+            return admitted
+
+        return is_keyframe
+
+    def _shots(self, names: Sequence[str], only: Collection[str] | None) -> Iterator[Shot]:
+        is_keyframe = self._chooser()
         needs_support = not (self.has_depth and self.has_poses)
         for name in names:
             wanted = only is None or name in only
@@ -91,7 +107,13 @@ class IndexedRecording(ABC):
                 continue
             role: Literal["keyframe", "support", "undecided"] = "keyframe" if wanted else "support"
             if only is None and self.high_rate:
-                role = "undecided" if pose is None else "keyframe" if gate.admits(pose) else "support"
+                role = (
+                    "undecided"
+                    if pose is None
+                    else "keyframe"
+                    if is_keyframe(pose, self.stamps_ns[name])
+                    else "support"
+                )
             if role != "support" or needs_support:
                 yield Shot(name, self.stamps_ns[name], pose, self.has_depth, partial(self.read, name), role)
 
@@ -143,7 +165,7 @@ class PoseFile:
 
     def at(self, stamp_ns: int) -> Array:
         after = bisect_left(self.stamps_ns, stamp_ns)
-        if stamp_ns not in self._rows and 0 < after < len(self.stamps_ns):
+        if nearest(self.stamps_ns, stamp_ns, _ROUNDING_NS) is None and 0 < after < len(self.stamps_ns):
             start, end = self.stamps_ns[after - 1 : after + 1]
             if end - start <= self._max_gap_ns:
                 return interpolate(self.at(start), self.at(end), (stamp_ns - start) / (end - start))

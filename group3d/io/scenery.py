@@ -37,9 +37,7 @@ class Scenery:
     @cached_property
     def cloud(self) -> tuple[Array, Array]:
         """N x 3 points, and their uint8 colours."""
-        points_m, colors = self._scene.cloud(self.spacing_m)
-        finite = np.isfinite(points_m).all(1)
-        return points_m[finite], colors[finite]
+        return self._scene.cloud(self.spacing_m)
 
     @property
     def strong(self) -> int:
