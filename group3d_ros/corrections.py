@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from nav_msgs.msg import Path
 from rclpy.node import Node
 from rclpy.serialization import deserialize_message
@@ -26,6 +27,7 @@ from group3d_ros.status import Status
 from group3d_ros.topics import Topic
 
 _WORTH_M, _WORTH_RAD = 0.02, math.radians(0.5)  # a correction costs a whole merge
+_RECENT = 512
 _Poses = tuple[str, Iterable[tuple[int, Any]]]
 
 
@@ -38,10 +40,13 @@ class Corrections:
     """Messages arrive on the executor and are only kept. The map's thread opens the latest."""
 
     def __init__(self, node: Node, config: NodeConfig, status: Status) -> None:
-        self._frame, self._status = config.path_frame or config.base_frame, status
-        self.find_mount: Callable[[str, str], Array | None] = lambda frame, camera: None
-        self._lock = threading.Lock()
+        self.frame, self._status = config.path_frame or config.base_frame, status
+        self._lock = threading.Lock()  # guards the two below
         self._live: defaultdict[str, PoseTrack] = defaultdict(PoseTrack)
+        """By camera, the poses of the path's frame as they were first given."""
+        self._mounts: defaultdict[str, PoseTrack] = defaultdict(PoseTrack)
+        """By camera, its place in that frame at each keyframe: it may be on an arm."""
+        self._recent: dict[tuple[str, int], tuple[Array, Array]] = {}
         self._latest: Callable[[], _Poses] | None = None
         self._path, self._due = PoseTrack(), False
         self.topics = [Topic(node, [("corrected_path", Path)], self._on_path, 1, latched=True)]
@@ -74,9 +79,21 @@ class Corrections:
             Topic(node, [("rtabmap/info", Info), ("info", Info)], on_info, 100, raw=False),
         ]
 
-    def track(self, camera: str, stamp: int, world_T_camera: Array, keyframe: bool = False) -> None:
+    def track(self, camera: str, stamp: int, world_T_camera: Array, frame_T_camera: Array | None) -> None:
+        """For each image with a pose."""
         with self._lock:
-            self._live[camera].log(stamp, world_T_camera, keyframe)
+            live = self._live[camera]
+            if frame_T_camera is not None:
+                live.log(stamp, pose := world_T_camera @ np.linalg.inv(frame_T_camera))
+                self._recent[camera, stamp] = pose, frame_T_camera
+                if len(self._recent) > _RECENT:
+                    del self._recent[next(iter(self._recent))]
+
+    def mark_keyframe(self, camera: str, stamp: int) -> None:
+        if tracked := self._recent.get((camera, stamp)):
+            with self._lock:
+                self._live[camera].log(stamp, tracked[0], exact=True)
+                self._mounts[camera].log(stamp, tracked[1], exact=True)
 
     def forget(self) -> None:
         self._path, self._due = PoseTrack(), False
@@ -89,11 +106,8 @@ class Corrections:
         if not self._due:
             return False
         keyframes, stamps = scene.keyframes, scene.keyframes.stamp_ns.array.tolist()
-        cameras = {index: keyframes.cameras[index] for index in range(latest_run(stamps), len(stamps))}
-        # An earlier recording's keyframes, of a camera that this robot does not have, stay where they are.
-        mounts = {camera: self._mount(camera) for camera in set(cameras.values())}
-        self._due = any(mount is None and camera in self._live for camera, mount in mounts.items())
-        poses = {index: self._pose(stamps[index], camera, mounts[camera]) for index, camera in cameras.items()}
+        poses = {i: self._pose(stamps[i], keyframes.cameras[i]) for i in range(latest_run(stamps), len(stamps))}
+        self._due = False
         moved = {index: pose for index, pose in poses.items() if pose is not None}
         steps = (motion(keyframes.world_T_camera(index), pose) for index, pose in moved.items())
         if not any(distance_m > _WORTH_M or angle_rad > _WORTH_RAD for distance_m, angle_rad in steps):
@@ -104,7 +118,7 @@ class Corrections:
 
     def corrected(self, view: View, camera: str) -> View:
         """A keyframe that waited for the models while the loop closed still has its old pose."""
-        pose = self._pose(view.stamp_ns, camera, self._mount(camera)) if self._path.poses else None
+        pose = self._pose(view.stamp_ns, camera) if self._path.poses else None
         return view if pose is None else replace(view, world_T_camera=pose)
 
     def _open(self, frame: str, poses: Iterable[tuple[int, Any]], map_frame: str) -> None:
@@ -119,15 +133,16 @@ class Corrections:
         except ViewError as error:
             self._status.warn(f"ignored the corrected path: {error}")
 
-    def _mount(self, camera: str) -> Array | None:
-        if (mount := self.find_mount(self._frame, camera)) is None and camera in self._live:
+    def _pose(self, stamp: int, camera: str) -> Array | None:
+        """None also for an earlier recording's keyframe, of a camera that this robot does not have."""
+        with self._lock:
+            live, mounts = self._live.get(camera), self._mounts.get(camera)
+            if live and mounts:
+                pose, mount = corrected_pose(stamp, self._path, live), mounts.at(stamp, 0)
+                return None if pose is None else pose @ (mounts.poses[-1] if mount is None else mount)
+        if live:
             self._status.warn(
-                f"the corrected path waits: the camera's place in {self._frame!r} is unknown; publish it in TF, "
+                f"ignored the corrected path: the camera's place in {self.frame!r} is unknown; publish it in TF, "
                 f"set camera_mount, or set path_frame to {camera!r} if the path is the camera's own"
             )
-        return mount
-
-    def _pose(self, stamp: int, camera: str, mount: Array | None) -> Array | None:
-        with self._lock:
-            live = self._live.get(camera, PoseTrack())
-            return None if mount is None else corrected_pose(stamp, self._path, mount, live)
+        return None

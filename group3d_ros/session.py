@@ -34,7 +34,6 @@ class Session:
         self._inputs: Inputs | None = None
         with contextlib.ExitStack() as parts:  # whatever fails, what was built before it is taken down
             self._occupancy, self._corrections = Occupancy(node, status), Corrections(node, config, status)
-            self._corrections.find_mount = self._mount
             self._topics = [self._occupancy.topic, *self._corrections.topics]
             for topic in self._topics:
                 parts.callback(topic.close)
@@ -54,7 +53,7 @@ class Session:
         return self._node.executor
 
     def activate(self) -> None:
-        self._inputs = Inputs(self._node, self.keeper.config, self._status, self._emit, self._corrections.track)
+        self._inputs = Inputs(self._node, self.keeper.config, self._status, self._emit, self._track)
         self._outputs.active = True
         self.keeper.call(lambda: None)  # publishes the map at once
 
@@ -103,13 +102,14 @@ class Session:
         }
 
     def _emit(self, shot: Shot) -> None:
-        if shot.role == "keyframe" and shot.world_T_camera is not None:
-            self._corrections.track(shot.camera, shot.stamp_ns, shot.world_T_camera, keyframe=True)
+        if shot.role == "keyframe":
+            self._corrections.mark_keyframe(shot.camera, shot.stamp_ns)
         self.workers.submit(shot)
 
     def _reopen(self) -> None:
         if inputs := self._inputs:
             inputs.reopen()
 
-    def _mount(self, frame: str, camera: str) -> Array | None:
-        return inputs.frame_T_camera(frame, camera) if (inputs := self._inputs) else None
+    def _track(self, camera: str, stamp_ns: int, world_T_camera: Array) -> None:
+        mount = self._inputs.frame_T_camera(self._corrections.frame, camera) if self._inputs else None
+        self._corrections.track(camera, stamp_ns, world_T_camera, mount)

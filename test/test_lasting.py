@@ -120,21 +120,21 @@ def test_a_correction_moves_the_latest_use_of_a_name_and_a_bad_one_nothing(recor
         scene.correct_poses({"00": pose})
     scene.correct_poses({"3": pose})
     before[15] = pose
-    np.testing.assert_allclose(scene.camera_path(), before, atol=1e-6)
+    np.testing.assert_allclose(scene.camera_path(), before, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_sparse_path_corrects_without_flattening_the_cameras_turns(seed):
     rng, second = np.random.default_rng(seed), 10**9
-    mount, drift = look_at((0.2, 0, 1), (2, 0.3, 0.5)), transform(rng.uniform(-1, 1), rng.normal(size=3))
+    drift = transform(rng.uniform(-1, 1), rng.normal(size=3))
     truth = [transform(0.5 * np.sin(0.6 * step + seed), (0.05 * step, 0, 0)) for step in range(31)]
     path, live = PoseTrack([0, second, 2 * second, 3 * second], truth[::10]), PoseTrack()
     for step, pose in enumerate(truth):  # the live poses jump to the truth at the loop closure
-        live.log(step * second // 10, (drift if step < 25 else np.eye(4)) @ pose @ mount)
+        live.log(step * second // 10, (drift if step < 25 else np.eye(4)) @ pose)
     for step, pose in enumerate(truth):
-        assert max(motion(corrected_pose(step * second // 10, path, mount, live), pose @ mount)) < 1e-6
-    assert corrected_pose(4 * second, path, mount, live) is None
-    assert motion(corrected_pose(second // 2, path, mount, PoseTrack()), truth[5] @ mount)[0] < 0.2
+        assert max(motion(corrected_pose(step * second // 10, path, live), pose)) < 1e-6
+    assert corrected_pose(4 * second, path, live) is None
+    assert motion(corrected_pose(second // 2, path, PoseTrack()), truth[5])[0] < 0.2
     assert (latest_run([]), latest_run([0, 90 * second, second, 0, 2 * second])) == (0, 2)
 
 

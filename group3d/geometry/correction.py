@@ -55,16 +55,16 @@ class PoseTrack:
         return interpolate(self.poses[before], self.poses[after], fraction) if fraction else self.poses[before]
 
 
-def corrected_pose(stamp_ns: int, path: PoseTrack, frame_T_camera: Array, live: PoseTrack) -> Array | None:
-    """The camera's pose at the stamp by `path`, which is of a frame that holds the camera. None if it does not tell.
+def corrected_pose(stamp_ns: int, path: PoseTrack, live: PoseTrack) -> Array | None:
+    """The pose at the stamp by `path`, or None if it does not tell.
 
-    A SLAM's path is often a pose a second, too sparse to show how the camera turned in between. That is taken from
+    A SLAM's path is often a pose a second, too sparse to show how the robot turned in between. That is taken from
     the `live` poses where they are known, so what is interpolated is the correction alone.
     """
     if not (span := path.around(stamp_ns)):
         return None
     *ends, fraction = span
-    anchors = [path.poses[end] @ frame_T_camera for end in ends]
+    anchors = [path.poses[end] for end in ends]
     if not fraction:
         return anchors[0]
     plain, own = interpolate(anchors[0], anchors[1], fraction), live.at(stamp_ns, _MAX_LOG_GAP_NS)

@@ -11,7 +11,7 @@ import torch
 from group3d.config import Config
 from group3d.errors import ViewError
 from group3d.geometry.camera import checked_depth, nearest_pixels, no_depth_error, resized_intrinsics
-from group3d.geometry.transforms import check_rigid
+from group3d.geometry.transforms import check_rigid, pose_from_quaternion, quaternion_of
 from group3d.geometry.voxels import GRID_REACH
 from group3d.memory.growing import Growing, run_starts
 from group3d.memory.records import KeyframeRecords
@@ -20,6 +20,7 @@ from group3d.types import Array, View
 DEPTH_PIXELS = 80_000  # finer depth adds nothing at the size of a voxel
 THUMBNAIL_SIDE = 128
 EDGE_SHARE = 0.045
+_GRAIN = 2.0**-20
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
@@ -102,9 +103,10 @@ class Keyframes:
 
     def in_map(self, world_T_camera: Array | None) -> Array:
         """The pose as it is stored, or ViewError."""
-        pose = check_rigid(world_T_camera).copy()
-        # Rounded to a micrometre, the pose is the same number wherever the world's origin lies.
-        pose[:3, 3] = np.round(pose[:3, 3] - self.origin_m, 6)
+        pose = check_rigid(world_T_camera)
+        # Rounded, the pose is the same numbers wherever the world's origin lies, and as a matrix or a quaternion.
+        position_m, xyzw = (np.round(v / _GRAIN) * _GRAIN for v in (pose[:3, 3] - self.origin_m, quaternion_of(pose)))
+        pose = pose_from_quaternion(position_m, xyzw)
         if np.abs(pose[:3, 3]).max() > (reach_m := 0.95 * GRID_REACH * self._config.voxel_size_m):
             raise ViewError(f"the pose is over {reach_m / 1000:.0f} km from the first one; check that it is in metres")
         return pose

@@ -128,7 +128,7 @@ def keepout_grid(objects: Sequence[SceneObject], margin_m: float, cover: Grid | 
     discs_m = [(*item.center[:2], math.hypot(*item.size[:2]) / 2 + margin_m) for item in objects]
     if cover:
         far_m = _into(Pose2D(0, 0, -cover.origin.yaw), cover.resolution_m * np.array(cover.cells.shape[::-1]))
-        discs_m += [(*cover.origin[:2], 0), (*(far_m + cover.origin[:2]), 0)]
+        discs_m += [(*cover.origin[:2], 0), (far_m[0] + cover.origin.x, far_m[1] + cover.origin.y, 0)]
     centers_m, reach_m = np.hsplit(np.array(discs_m, float), [2])
     area_m2 = ((centers_m + reach_m).max(0) - (centers_m - reach_m).min(0) + 1).prod()
     cell_m = KEEPOUT_CELL_M * math.ceil(math.sqrt(area_m2 / _MAX_KEEPOUT_CELLS) / KEEPOUT_CELL_M)
@@ -136,6 +136,6 @@ def keepout_grid(objects: Sequence[SceneObject], margin_m: float, cover: Grid | 
     first = lows.min(0)
     cells = np.zeros((highs.max(0) - first)[::-1], np.int8)
     for item, (left, top), (right, bottom) in zip(objects, lows - first, highs - first, strict=False):
-        points_m = (np.dstack(np.mgrid[top:bottom, left:right][::-1]) + first + 0.5) * cell_m
+        points_m = (np.dstack(np.meshgrid(range(left, right), range(top, bottom))) + first + 0.5) * cell_m
         cells[top:bottom, left:right][distance_m(item, points_m) <= margin_m + cell_m / math.sqrt(2)] = 100
     return Grid(cells, cell_m, Pose2D(float(first[0] * cell_m), float(first[1] * cell_m), 0.0))
