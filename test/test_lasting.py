@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from rooms import FURNITURE, Thing, assert_finds, assert_same, look_at, mapped, noisy_room, orbit, record
 from scipy.spatial.transform import Rotation
 
-from group3d import Mask, scene_map
+from group3d import Mask, SceneMap, scene_map
 from group3d.errors import InputError, ViewError
 from group3d.geometry.correction import PoseTrack, corrected_pose, latest_run
 from group3d.geometry.transforms import motion
@@ -184,3 +185,12 @@ def test_thinning_spares_what_objects_need(seed):
     assert dropped and min(dropped) >= 5 and len(set(dropped)) == len(dropped)
     for views in sightings:
         assert len(views.difference(dropped)) >= min(3, len(views)) and max(views) not in dropped
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_notices_changes_thins_and_saves_as_the_cpu_does(recording, tmp_path):
+    steps = recording * 2 + record([TABLE, replace(CHAIR, center=(1.2, -0.9, 0.45))])
+    scene = mapped(steps, device="cuda", max_keyframes=30)
+    assert_same(scene.update(), mapped(steps, max_keyframes=30).update(), 0.05)
+    scene.save(tmp_path / "map.g3d")
+    assert SceneMap.load(tmp_path / "map.g3d").update() == scene.update() and len(scene.cloud()[0]) > 1000
