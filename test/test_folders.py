@@ -179,7 +179,7 @@ def test_resized_images_are_not_read_with_their_old_calibration(folder, recordin
 
 
 @pytest.mark.parametrize(
-    "line", ["{s}", "{ns}", "{ms}", "{i} {s}", "{s} color/{i}.png", "{i:04}.png,{ns}"], ids=lambda line: line
+    "line", ["{s}", "{ns}", "{ms}", "{i} {s}", "{s} color/{i}.png", "{i:04}.png,{ns},ok"], ids=lambda line: line
 )
 def test_a_file_of_times(folder, line):
     stamps_ns = [1_700_000_000_000_000_000 + 250_000_000 * i for i in (0, 1, 2, 4, 3)]

@@ -74,7 +74,7 @@ def is_number(text: str) -> bool:
 def read_rows(path: Path, max_bytes: int = MAX_TABLE_BYTES) -> list[list[str]]:
     """The fields of each line, without comments, headings and empty lines."""
     rows = (split_fields(re.split(r"(?<!\.)#|^%|^//", line)[0]) for line in read_text(path, max_bytes).splitlines())
-    return [row for row in rows if row and (is_number(row[0]) or is_number(row[-1]))]
+    return [row for row in rows if any(map(is_number, row))]
 
 
 def numbers(fields: list[str], path: Path) -> Array:
