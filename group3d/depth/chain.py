@@ -44,7 +44,8 @@ def _has_moved(before: Array, after: Array) -> bool:
 
 def _is_sound(view: View) -> bool:
     (depth,), focals_px = depths_of([view]), np.diag(view.intrinsics)[:2]
-    return bool(np.isfinite(poses_of([view])).all() and np.isfinite(focals_px).all() and (depth > 0).mean() > 0.1)
+    has_lens = ((focals_px > 1) & (focals_px < np.inf)).all()
+    return bool(np.isfinite(poses_of([view])).all() and has_lens and (depth > 0).mean() > 0.1)
 
 
 class Chain:

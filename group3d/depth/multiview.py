@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,7 +52,9 @@ class WindowNetwork(ABC):
         self.name = WINDOW_MODELS[config.depth] if config.window_model == "auto" else config.window_model
         self._runtime = Runtime.of(config)
         try:
-            self._import()
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of what the makers' code uses, which no user can mend
+                self._import()
         except ImportError as error:
             raise ModelError(
                 f"depth {config.depth} is not installed ({first_line(error)}); run: {self.install}"
@@ -154,7 +157,8 @@ class DepthAnything3(WindowNetwork):
         from depth_anything_3.cfg import create_object, load_config
         from depth_anything_3.registry import MODEL_REGISTRY
 
-        preset = settings["model_name"]
+        if (preset := str(settings.get("model_name"))) not in MODEL_REGISTRY:
+            raise ValueError("its config.json names no Depth Anything 3 model")
         if preset.startswith(("da3mono", "da3metric")):
             raise ValueError("it sees one view at a time, and gives no poses")
         self.is_metric = preset.startswith("da3nested")
