@@ -192,3 +192,11 @@ def test_a_camera_at_rest_is_mapped_after_a_bounded_wait_and_only_with_a_floor()
         reconstructor = Reconstructor(Config())
         (ready,) = [key for _ in range(32) for key in reconstructor.push(replace(shot, role="undecided"))]
         assert str(outcomes(Reconstructor(Config()), [ready])[0]).startswith(expected)
+
+
+def test_odometry_holds_among_plain_faces():
+    pytest.importorskip("open3d")
+    truth = [view for view, _ in rooms.record(poses=rooms.orbit(120)[:20])]
+    views = outcomes(Reconstructor(Config()), [Shot.of(replace(view, world_T_camera=None)) for view in truth])
+    ours, true = (np.linalg.inv(poses[0]) @ poses for poses in (poses_of(views), poses_of(truth)))
+    np.testing.assert_allclose(ours, true, atol=0.03)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import cv2
@@ -21,10 +23,14 @@ LONG_SIDE_PX = 320
 REFERENCES = 96
 REFERENCE_SPACING = 0.3  # metres, with a radian counting as 1.5
 MIN_MATCHES = 8
+SURE_MATCHES = 30
 MIN_OVERLAP = 0.2
 MIN_AGREEMENT = 0.7
 MIN_CORRELATION = 0.5
-_ITERATIONS = (10, 6, 3)  # coarse to fine
+Stages = Sequence[tuple[str, tuple[int, ...]]]
+"""Open3D's methods in turn, with their iterations from coarse to fine."""
+_TEXTURED: Stages = [("Hybrid", (10, 6, 3))]
+_PLAIN: Stages = [("PointToPlane", (10, 6, 3)), ("Hybrid", (3,))]  # among plain faces, brightness alone stops short
 _SEARCHED = 4  # older references tried for each view while tracking is lost
 LOST = (
     "tracking is lost, so it has no pose; go back to a place that was mapped and move more slowly, "
@@ -61,27 +67,27 @@ class _Image:
         return np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(self.intrinsics).T * self.depth_m[v, u, None]
 
 
-def _matched_pose(image: _Image, reference: _Image) -> Array | None:
-    """`reference_T_image` from matched corners, which reach further than the odometry's gradients."""
+def _matched_pose(image: _Image, reference: _Image) -> tuple[Array | None, int]:
+    """`reference_T_image` from matched corners, which reach further than the odometry's gradients, and their number."""
     if min(len(image.corners), len(reference.corners)) < MIN_MATCHES:
-        return None
+        return None, 0
     candidates = cv2.BFMatcher().knnMatch(image.descriptors, reference.descriptors, 2)
     matches = [best for best, second in candidates if best.distance < 0.85 * second.distance]
     points_m = image.points_m(image.corners[[match.queryIdx for match in matches]])
     pixels, known = reference.corners[[match.trainIdx for match in matches]], points_m[:, 2] > 0
     if known.sum() < MIN_MATCHES:
-        return None
+        return None, 0
     found, turn, shift_m, inliers = cv2.solvePnPRansac(
         points_m[known], pixels[known], reference.intrinsics, None,
         iterationsCount=500, reprojectionError=3, flags=cv2.SOLVEPNP_AP3P,
     )  # fmt: skip
     if not found or len(inliers) < MIN_MATCHES:
-        return None
-    return np.vstack([np.c_[cv2.Rodrigues(turn)[0], shift_m], (0, 0, 0, 1)])
+        return None, 0
+    return np.vstack([np.c_[cv2.Rodrigues(turn)[0], shift_m], (0, 0, 0, 1)]), len(inliers)
 
 
 def _confirmation(image: _Image, reference: _Image, reference_T_image: Array) -> float:
-    """How well the brightness of the two agrees under this pose; 0 unless their depths do."""
+    """How closely the two agree under this pose; 0 unless both depth and brightness do."""
     v, u = (4 * index for index in np.nonzero(image.depth_m[::4, ::4]))
     x, y, z_m = reference.intrinsics @ reference_T_image[:3] @ np.c_[image.points_m(np.c_[u, v]), np.ones(len(u))].T
     column, row = np.nan_to_num(np.array([x, y]) / np.maximum(z_m, 1e-3)).clip(-1, 1e4).round().astype(int)
@@ -92,7 +98,9 @@ def _confirmation(image: _Image, reference: _Image, reference_T_image: Array) ->
         return 0.0
     ours, theirs = image.levelled[v[agrees], u[agrees]], reference.levelled[row[agrees], column[agrees]]
     # A plain wall agrees with itself wherever the camera has slid to.
-    return float(np.corrcoef(ours, theirs)[0, 1]) if min(ours.std(), theirs.std()) > 3 else 0.0
+    if min(ours.std(), theirs.std()) < 3 or (correlation := np.corrcoef(ours, theirs)[0, 1]) < MIN_CORRELATION:
+        return 0.0
+    return float(correlation * np.mean(1 - np.abs(beyond[agrees | seen_through]).clip(0, 0.01) / 0.011))
 
 
 def _apart(one: Array, other: Array) -> float:
@@ -124,7 +132,7 @@ class Odometry:
 
     def _track(self, image: _Image) -> Array:
         if self._last is None:
-            if _confirmation(image, image, np.eye(4)) < MIN_CORRELATION:
+            if not _confirmation(image, image, np.eye(4)):
                 raise ViewError("it is too plain to start tracking from; point the camera at things with texture")
         else:
             image.world_T_camera = self._locate(image, self._last)
@@ -139,27 +147,33 @@ class Odometry:
         expected = last.world_T_camera @ self._step
         nearest = sorted(self._references, key=lambda old: _apart(old.world_T_camera, expected))
         for reference in dict.fromkeys([nearest[0], last]):
-            guesses = [_matched_pose(image, reference), np.linalg.inv(reference.world_T_camera) @ expected]
-            if (pose := self._aligned(image, reference, guesses)) is not None:
+            if (pose := self._aligned(image, reference, expected)) is not None:
                 return pose
         self._step, self._searched = np.eye(4), self._searched + _SEARCHED
         others = [nearest[(self._searched + i) % len(nearest)] for i in range(_SEARCHED)]
         for reference in dict.fromkeys(nearest[1:3] + others):
-            if (pose := self._aligned(image, reference, [_matched_pose(image, reference)])) is not None:
+            if (pose := self._aligned(image, reference)) is not None:
                 return pose
         raise ViewError(LOST)
 
-    def _aligned(self, image: _Image, reference: _Image, guesses: list[Array | None]) -> Array | None:
-        """`world_T_image` from the first guess of `reference_T_image` that leads to a confirmed pose."""
+    def _aligned(self, image: _Image, reference: _Image, expected: Array | None = None) -> Array | None:
+        """`world_T_image`, if a confirmed one follows from matched corners or from where it is expected."""
         if image.grey.shape != reference.grey.shape:
             return None
-        for guess in guesses:
-            pose = None if guess is None else self._refined(image, reference, guess)
-            if pose is not None and _confirmation(image, reference, pose) > MIN_CORRELATION:
-                return reference.world_T_camera @ pose
-        return None
+        matched, matches = _matched_pose(image, reference)
+        guesses = [] if matched is None else [matched]
+        if expected is not None:
+            guesses.append(np.linalg.inv(reference.world_T_camera) @ expected)
+        best, best_fit = None, 0.0
+        for guess, stages in product(guesses, (_TEXTURED, _PLAIN)):
+            pose = self._refined(image, reference, guess, stages)
+            if pose is not None and (fit := _confirmation(image, reference, pose)) > best_fit:
+                best, best_fit = reference.world_T_camera @ pose, fit
+                if matches >= SURE_MATCHES:
+                    break
+        return best
 
-    def _refined(self, image: _Image, reference: _Image, guess: Array) -> Array | None:
+    def _refined(self, image: _Image, reference: _Image, pose: Array, stages: Stages) -> Array | None:
         tensor, geometry, odometry = (
             self._open3d.core.Tensor,
             self._open3d.t.geometry,
@@ -171,11 +185,14 @@ class Odometry:
             )
             for each in (image, reference)
         )
-        steps = [odometry.OdometryConvergenceCriteria(count) for count in _ITERATIONS]
-        try:
-            pose = odometry.rgbd_odometry_multi_scale(
-                source, target, tensor(image.intrinsics), tensor(guess), 1.0, self._max_depth_m, steps
-            ).transformation.numpy()
-        except RuntimeError:  # its equations are singular when the two do not overlap
-            return None
+        for method, iterations in stages:
+            steps = [odometry.OdometryConvergenceCriteria(count) for count in iterations]
+            options = 1.0, self._max_depth_m, steps, getattr(odometry.Method, method)
+            try:
+                result = odometry.rgbd_odometry_multi_scale(
+                    source, target, tensor(image.intrinsics), tensor(pose), *options
+                )
+            except RuntimeError:  # its equations are singular when the two do not overlap
+                return None
+            pose = result.transformation.numpy()
         return pose if np.isfinite(pose).all() else None

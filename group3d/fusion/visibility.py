@@ -49,9 +49,6 @@ def project(keyframes: Keyframes, views: Array, anchors_m: Array, points_m: Tens
     return pixel, (keyframes.depth_mm.tensor.take(pixel + offset) * inside).float().mul_(0.001), z_m
 
 
-_project = project
-
-
 def look(keyframes: Keyframes, views: Array, owners: Array, anchors_m: Array, points_m: Tensor) -> Sight:
     """Look at the point set `owners[i]` from keyframe `views[i]`.
 
