@@ -38,9 +38,12 @@ def transform(turn_rad: Sequence[float], shift_m: Sequence[float]) -> np.ndarray
 
 
 def storage_and_drift(room: Room, path: Path) -> None:
+    def go_on(loaded: SceneMap) -> None:
+        room.fill(loaded, slice(1)).update()
+
     scene, drifted = room.empty_map(), room.empty_map()
     fusing_ms, saving_ms = timed_ms(lambda: room.fill(scene).update()), timed_ms(lambda: scene.save(path))
-    loading_ms, merged_ms = timed_ms(lambda: SceneMap.load(path)), timed_ms(lambda: SceneMap.load(path).update())
+    loading_ms, merged_ms = timed_ms(lambda: SceneMap.load(path)), timed_ms(lambda: go_on(SceneMap.load(path)))
     for share, (view, masks) in zip(np.linspace(0, 1, len(room.steps)), room.steps, strict=True):
         drift = transform((0, 0, share * DRIFT_RAD), (share * DRIFT_M, 0, 0))
         drifted.add(replace(view, world_T_camera=drift @ view.world_T_camera), masks)
@@ -113,7 +116,16 @@ def main() -> None:
     rooms[0].fill(rooms[0].empty_map(), slice(4)).update()  # loads torch's kernels
     if options.later:
         change(rooms[0], read_room(options.later))
-    header("Scene", "Fusing (ms)", "Save", "Load", "Load and update", "Correct and update", "Within 8 cm", "File (MB)")
+    header(
+        "Scene",
+        "Fusing (ms)",
+        "Save",
+        "Load",
+        "Load, add a view and update",
+        "Correct and update",
+        "Within 8 cm",
+        "File (MB)",
+    )
     for room in rooms:
         with tempfile.TemporaryDirectory() as scratch:
             storage_and_drift(room, Path(scratch) / "map.g3d")

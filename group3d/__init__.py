@@ -1,5 +1,6 @@
 """Open-vocabulary 3D object mapping from camera images."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,11 @@ __all__ = [
     "read_views",
     "reconstruct",
 ]
+
+# By default torch's threads wait for each other by spinning, which is many times slower when a SLAM has some of the
+# cores. This counts only if torch is not imported yet.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 _MODULES = {
     "Config": "config",

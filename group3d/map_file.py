@@ -14,12 +14,12 @@ from safetensors import SafetensorError, safe_open
 
 from group3d.errors import InputError, first_line
 from group3d.files import replacing
-from group3d.memory.records import FragmentRecords, KeyframeRecords
-from group3d.types import Array
+from group3d.memory.records import FragmentRecords, KeyframeRecords, ObjectRecords
+from group3d.types import Array, SceneObject
 
 VERSION = 1
 _FORMAT = "group3d-map"
-_TABLES: dict[str, Any] = {"keyframes": KeyframeRecords, "fragments": FragmentRecords}
+_TABLES: dict[str, Any] = {"keyframes": KeyframeRecords, "fragments": FragmentRecords, "objects": ObjectRecords}
 _ARRAYS = {f"{table}.{f.name}": f.metadata for table, kind in _TABLES.items() for f in fields(kind) if f.metadata}
 _TYPE_CODES = {"float64": "F64", "int64": "I64", "int16": "I16", "uint8": "U8"}
 
@@ -33,6 +33,8 @@ class Summary(BaseModel):
     names: list[str]
     wanted: list[str]
     groups: list[list[str]]
+    objects: list[SceneObject] | None
+    """None if the map had changed since its last update."""
 
 
 class _Document(Summary):
@@ -45,6 +47,7 @@ class MapRecords:
     summary: Summary
     keyframes: KeyframeRecords
     fragments: FragmentRecords
+    objects: ObjectRecords
 
 
 def _checksum(document: str, arrays: dict[str, Array]) -> str:
@@ -110,18 +113,18 @@ def _require(condition: object, otherwise: str) -> None:
 
 
 def _records(document: _Document, arrays: dict[str, Array]) -> MapRecords:
-    lengths = {"K": len(document.view_names)}
+    lengths = {"K": len(document.view_names), "O": len(document.objects or ())}
     for name, spec in _ARRAYS.items():
         array = arrays[name]
         shape = [lengths.setdefault(n, got) if isinstance(n, str) else n for n, got in zip(spec["shape"], array.shape)]  # noqa: B905
         fits = array.dtype == spec["dtype"] and array.ndim == len(spec["shape"]) and list(array.shape) == shape
-        _require(fits and (array.dtype.kind != "f" or np.isfinite(array).all()), f"{name} is malformed")
-    keyframes, fragments = (
+        finite = array.dtype.kind != "f" or name == "objects.floor_m" or np.isfinite(array).all()
+        _require(fits and finite, f"{name} is malformed")
+    keyframes, fragments, objects = (
         {name.split(".")[1]: array for name, array in arrays.items() if name.startswith(table)} for table in _TABLES
     )
-    records = MapRecords(
-        document, KeyframeRecords(document.view_names, document.cameras, **keyframes), FragmentRecords(**fragments)
-    )
+    views = KeyframeRecords(document.view_names, document.cameras, **keyframes)
+    records = MapRecords(document, views, FragmentRecords(**fragments), ObjectRecords(**objects))
     _check_references(records)
     return records
 
@@ -146,3 +149,10 @@ def _check_references(records: MapRecords) -> None:
     _require(within(counts, 1, 2**30) and counts.sum() == len(fragments.samples), "its samples do not add up")
     room = len(fragments.mask_bits) - keyframes.depth_shape.prod(1)[fragments.keyframe]
     _require(within(offset, 0, room + 1) and within(bit, 0, 8), "a mask lies outside the file")
+    counts, names = records.objects.viewpoint_count, set(summary.names)
+    _require(
+        within(counts, 1, 2**30) and counts.sum() == len(records.objects.viewpoints_m), "its objects do not add up"
+    )
+    _require(
+        all(o.label in names and o.label in o.labels for o in summary.objects or ()), "an object has no known name"
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -12,17 +13,16 @@ from group3d.config import Config
 from group3d.config.mapping import MapSettings
 from group3d.device import resolve_device
 from group3d.errors import InputError, ViewError
+from group3d.fusion import budget
 from group3d.fusion.engine import Fusion
 from group3d.fusion.identity import Identities
-from group3d.fusion.objects import PAPER_MIN_VIEWS
 from group3d.geometry.camera import checked_depth
 from group3d.geometry.cloud import colored_cloud
 from group3d.geometry.mask_depth import fit_to_masks
 from group3d.map_file import MapRecords, Summary, read_map, write_map
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes, confidence_image
-from group3d.memory.records import FragmentRecords, KeyframeRecords
-from group3d.memory.thinning import redundant_keyframes
+from group3d.memory.records import FragmentRecords, KeyframeRecords, ObjectRecords
 from group3d.memory.vocabulary import Vocabulary
 from group3d.query.ground import Grid
 from group3d.query.meaning import Encoder
@@ -30,9 +30,6 @@ from group3d.query.search import Hit, search
 from group3d.snapshot import Snapshot
 from group3d.types import Array, Mask, SceneObject, View
 
-MAX_KEYFRAMES_PER_PLACE = 400  # comparing the sightings of one object costs their number squared
-PLACE_M = 4.0  # on each side of a camera
-THINNED_SHARE = 0.25  # dropping keyframes costs a whole merge, so many go at once
 MAX_MASKS = 1_000
 
 
@@ -43,6 +40,8 @@ class SceneMap:
         self.config, self.frame = config or Config(), frame
         self._device, self._identities = resolve_device(self.config.device), Identities()
         self.views_added = 0
+        self._snapshot: Snapshot | None = None
+        """The objects, while nothing has changed. A map that was just loaded has them before any merge."""
         self.clear()
         self.set_groups(groups)
 
@@ -80,6 +79,7 @@ class SceneMap:
         self._add_masks(self._latest[view_name], masks, None)
 
     def _add_masks(self, keyframe: int, masks: Sequence[Mask], confidence: Array | None) -> None:
+        self._snapshot, self._merged = None, False
         index, ignores = self.vocabulary.add, self.config.ignores
         masks = [mask for mask in masks if not ignores(mask.label)]
         if new := [mask for mask in masks if not mask.replaces or ignores(mask.replaces.label)]:
@@ -91,19 +91,25 @@ class SceneMap:
     def set_groups(self, groups: Iterable[Iterable[str]]) -> None:
         """Say which names could denote one object. Pinned and forbidden pairs overrule them. Objects keep their ids."""
         self.vocabulary.set_groups(groups, self.config.pin_pairs, self.config.forbid_pairs)
+        self._snapshot, self._merged = None, False
 
     def update(self) -> tuple[SceneObject, ...]:
         """Merge what was added since the last call and return all objects, best first."""
+        return tuple(self._snapshot.objects) if self._snapshot else self._merge()
+
+    def _merge(self) -> tuple[SceneObject, ...]:
         try:
-            return self._fusion.update()
+            objects, self._merged = self._fusion.update(), True
+            return objects
         except BaseException:  # out of memory, say: the memories are whole, so the next call starts over from them
             self._restart_fusion()
             raise
 
     def snapshot(self) -> Snapshot:
         """The objects after an update, with what queries and displays need of them."""
-        objects = self.update()
-        return Snapshot(objects, self.vocabulary.group_names(), self._fusion.whereabouts(), self.frame)
+        if not self._snapshot:
+            self._snapshot = Snapshot(self._merge(), self.vocabulary.group_names(), self._fusion.whereabouts())
+        return replace(self._snapshot, frame=self.frame)
 
     def query(
         self,
@@ -158,6 +164,7 @@ class SceneMap:
     def save(self, path: str | PathLike[str]) -> None:
         """Write all that is needed to go on. Whatever happens meanwhile, `path` holds the old map or the new one."""
         vocabulary, everything = self.vocabulary, np.arange(len(self))
+        snapshot = self.snapshot() if self._snapshot or self._merged else None  # saving merges nothing
         summary = Summary(
             frame=self.frame,
             settings=self.config.model_dump(include=set(MapSettings.model_fields)),
@@ -165,8 +172,10 @@ class SceneMap:
             names=vocabulary.names,
             wanted=vocabulary.wanted,
             groups=vocabulary.given_groups,
+            objects=list(snapshot.objects) if snapshot else None,
         )
-        write_map(Path(path), MapRecords(summary, *self._records(everything, np.arange(len(self._fragments)))))
+        objects = ObjectRecords.of([snapshot.whereabouts[item.id] for item in snapshot.objects] if snapshot else [])
+        write_map(Path(path), MapRecords(summary, *self._records(everything, np.arange(len(self._fragments))), objects))
 
     @classmethod
     def load(cls, path: str | PathLike[str], config: Config | None = None) -> SceneMap:
@@ -180,37 +189,23 @@ class SceneMap:
         for name in records.summary.names:
             scene.vocabulary.add(name)
         scene._remember((records.keyframes, records.fragments))
+        as_saved = type(config)(**config.model_dump(exclude_unset=True) | saved)
+        if (objects := records.summary.objects) is not None and config == as_saved:
+            places = dict(zip((item.id for item in objects), records.objects.whereabouts(), strict=True))
+            scene._snapshot = Snapshot(tuple(objects), scene.vocabulary.group_names(), places)
         return scene
 
     def _make_room(self) -> None:
         """Drop the keyframes that add least, when the map or the latest keyframe's place has too many."""
-        cameras_m = self.keyframes.map_T_camera.array[:, :3, 3]
-        if full := len(self) >= self.config.max_keyframes:
-            crowd = np.arange(len(self))
-        elif len(self) % (MAX_KEYFRAMES_PER_PLACE // 4) == 0:  # seldom, as a place may have nothing to give up
-            crowd = np.flatnonzero((np.abs(cameras_m - cameras_m[-1:]) < PLACE_M).all(1))
-        else:
-            return
-        if full or len(crowd) >= MAX_KEYFRAMES_PER_PLACE:
-            limit = self.config.max_keyframes if full else MAX_KEYFRAMES_PER_PLACE
-            self._thin(crowd, len(crowd) - int((1 - THINNED_SHARE) * limit))
+        crowd, count = budget.surplus(self.keyframes.map_T_camera.array[:, :3, 3], self.config.max_keyframes)
+        if count:
+            self._merge()
+            if kept := budget.survivors(
+                crowd, count, self._fusion.roster, self.keyframes, self._fragments, self.config
+            ):
+                self._remember(self._records(*kept))
         if len(self) >= self.config.max_keyframes:
             raise ViewError(f"the map is full: its objects need all {len(self)} keyframes; raise max_keyframes")
-
-    def _thin(self, crowd: Array, count: int) -> None:
-        self.update()
-        roster, keyframe = self._fusion.roster, self._fragments.keyframe
-        needed = max(self.config.min_views, PAPER_MIN_VIEWS if self.config.method == "paper" else 3)
-        sightings = [cluster.views for cluster in roster.published()]
-        if not (dropped := redundant_keyframes(self.keyframes.map_T_camera.array, crowd, count, sightings, needed)):
-            return
-        # What was seen through goes for good, as the views that saw through it may go too.
-        kept = [np.zeros(0, int)]
-        for cluster in (cluster for cluster in roster.clusters.values() if not cluster.gone):
-            kept.append(cluster.current[~np.isin(keyframe[cluster.current], dropped)])
-            if len(kept[-1]):
-                self._fragments.first_seen_ns[kept[-1][keyframe[kept[-1]].argmin()]] = cluster.seen_ns[0]
-        self._remember(self._records(np.setdiff1d(np.arange(len(self)), dropped), np.sort(np.concatenate(kept))))
 
     def _records(self, keyframes: Array, fragments: Array) -> tuple[KeyframeRecords, FragmentRecords]:
         return self.keyframes.records(keyframes), self._fragments.records(fragments, keyframes)
@@ -228,3 +223,4 @@ class SceneMap:
 
     def _restart_fusion(self) -> None:
         self._fusion = Fusion(self.config, self.vocabulary, self.keyframes, self._fragments, self._identities)
+        self._snapshot, self._merged = None, False

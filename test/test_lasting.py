@@ -8,11 +8,11 @@ import torch
 from rooms import FURNITURE, Thing, assert_finds, assert_same, look_at, mapped, noisy_room, orbit, record
 from scipy.spatial.transform import Rotation
 
-from group3d import Mask, SceneMap, scene_map
+from group3d import Config, Mask, SceneMap
 from group3d.errors import InputError, ViewError
+from group3d.fusion import budget
 from group3d.geometry.correction import PoseTrack, corrected_pose, latest_run
 from group3d.geometry.transforms import motion
-from group3d.memory.thinning import redundant_keyframes
 
 TABLE, BOWL, CHAIR, OTHER_CHAIR = FURNITURE
 
@@ -163,7 +163,7 @@ def test_dropping_the_views_that_saw_through_a_thing_does_not_bring_it_back(reco
 
 
 def test_a_crowded_place_is_thinned_long_before_the_budget(monkeypatch):
-    monkeypatch.setattr(scene_map, "MAX_KEYFRAMES_PER_PLACE", 16)
+    monkeypatch.setattr(budget, "MAX_KEYFRAMES_PER_PLACE", 16)
     scene = mapped(noisy_room(0, 5) * 30)
     assert len(scene) < 90 and scene.update()
 
@@ -181,7 +181,7 @@ def test_thinning_spares_what_objects_need(seed):
     rng = np.random.default_rng(seed)
     poses = np.array([transform(0, rng.integers(0, 3, 3)) for _ in range(60)])
     sightings = [set(rng.choice(60, rng.integers(1, 12)).tolist()) for _ in range(10)]
-    dropped = redundant_keyframes(poses, np.arange(5, 60), rng.integers(1, 60), sightings, 3)
+    dropped = budget.redundant_keyframes(poses, np.arange(5, 60), rng.integers(1, 60), sightings, 3)
     assert dropped and min(dropped) >= 5 and len(set(dropped)) == len(dropped)
     for views in sightings:
         assert len(views.difference(dropped)) >= min(3, len(views)) and max(views) not in dropped
@@ -193,4 +193,5 @@ def test_cuda_notices_changes_thins_and_saves_as_the_cpu_does(recording, tmp_pat
     scene = mapped(steps, device="cuda", max_keyframes=30)
     assert_same(scene.update(), mapped(steps, max_keyframes=30).update(), 0.05)
     scene.save(tmp_path / "map.g3d")
-    assert SceneMap.load(tmp_path / "map.g3d").update() == scene.update() and len(scene.cloud()[0]) > 1000
+    assert SceneMap.load(tmp_path / "map.g3d", Config(robot_radius_m=1)).update() == scene.update()
+    assert len(scene.cloud()[0]) > 1000

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from group3d import Config, Mask, SceneMap, map_file
 from group3d.errors import InputError
+from group3d.fusion.engine import Fusion
 
 CPU = Config(device="cpu")
 VERSION_1 = Path(__file__).parent / "maps" / "version1.g3d"
@@ -52,6 +53,27 @@ def test_going_on_from_a_file_equals_never_having_stopped(tmp_path, seed, settin
     np.testing.assert_array_equal(np.hstack(stopping.cloud()), np.hstack(running.cloud()))
 
 
+def test_saved_objects_serve_until_anything_changes(tmp_path, recording, monkeypatch):
+    scene, path = mapped(recording), tmp_path / "map.g3d"
+    hits = scene.query("chair")
+    scene.save(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(Fusion, "update", None)
+        SceneMap.load(path, CPU).save(path)
+        assert SceneMap.load(path, CPU).query("chair") == hits and SceneMap.load(path).update() == scene.update()
+    assert {item.yaw for item in SceneMap.load(path, Config(ablate="yaw")).update()} == {0}
+    for change in (
+        lambda each: each.add(*recording[0]),
+        lambda each: each.add_masks("1", recording[1][1]),
+        lambda each: each.correct_poses({view.name: view.world_T_camera for view, _ in moved(recording, (1, 0, 0))}),
+        lambda each: each.set_groups([["table", "bowl", "chair"]]),
+        lambda each: each.clear(),
+    ):
+        before = (loaded := SceneMap.load(path, CPU)).snapshot()
+        change(loaded)
+        assert (loaded.update(), loaded.snapshot().groups) != (before.objects, before.groups)
+
+
 def test_an_empty_map_and_odd_text_survive(tmp_path, recording):
     scene, (view, masks) = SceneMap(CPU, [["tür", "../a\\b"]], frame="wörld"), recording[0]
     scene.save(tmp_path / "[a].g3d")
@@ -74,6 +96,8 @@ def test_the_first_format_version_opens_whole():
     scene = SceneMap.load(VERSION_1, CPU)
     assert (len(scene), scene.frame, scene.config.pin_pairs) == (20, "world", ("bowl+cup",))
     assert scene.vocabulary.wanted == ["gizmo"] and scene.vocabulary.group_of("table") == {"table", "desk"}
+    assert_finds(scene.update(), FURNITURE[:3], 0.1)
+    scene.reconfigure()  # so that the objects come from the memories
     assert_finds(objects := scene.update(), FURNITURE[:3], 0.1)
     expected = json.loads(VERSION_1.with_suffix(".json").read_text())
     assert {o.id: {key: asdict(o)[key] for key in expected[0]} for o in objects} == {o["id"]: o for o in expected}

@@ -161,7 +161,7 @@ def test_a_view_without_a_pose_among_posed_ones_is_not_put_into_another_world():
 
 
 def test_odometry_maps_the_room_upright():
-    pytest.importorskip("open3d")
+    pytest.importorskip("open3d", exc_type=ImportError)
     config = Config(pose_source="none", keyframe_distance_m=0.4)
     views = outcomes(Reconstructor(config), lap_shots("undecided", world_T_camera=None))
     assert 30 <= len(views) <= 36 and views[0].confidence is None
@@ -174,7 +174,7 @@ def test_odometry_maps_the_room_upright():
 
 
 def test_lost_tracking_is_reported_and_found_again():
-    pytest.importorskip("open3d")
+    pytest.importorskip("open3d", exc_type=ImportError)
     shots, (last, _) = lap_shots(count=6, world_T_camera=None), textured.lap()[5]
     elsewhere = textured.render(rooms.look_at((0, 0, 1.5), (3, 0, 2)), 90)[0]
     covered = replace(last, name="91", rgb=np.zeros_like(last.rgb))
@@ -186,7 +186,7 @@ def test_lost_tracking_is_reported_and_found_again():
 
 
 def test_a_camera_at_rest_is_mapped_after_a_bounded_wait_and_only_with_a_floor():
-    pytest.importorskip("open3d")
+    pytest.importorskip("open3d", exc_type=ImportError)
     wall = replace(textured.render(rooms.look_at((2, 0, 1.3), (9, 0, 1.3)))[0], world_T_camera=None)
     for shot, expected in ((lap_shots(count=1, world_T_camera=None)[0], "View("), (Shot.of(wall), "no floor")):
         reconstructor = Reconstructor(Config())
@@ -195,7 +195,7 @@ def test_a_camera_at_rest_is_mapped_after_a_bounded_wait_and_only_with_a_floor()
 
 
 def test_odometry_holds_among_plain_faces():
-    pytest.importorskip("open3d")
+    pytest.importorskip("open3d", exc_type=ImportError)
     truth = [view for view, _ in rooms.record(poses=rooms.orbit(120)[:20])]
     views = outcomes(Reconstructor(Config()), [Shot.of(replace(view, world_T_camera=None)) for view in truth])
     ours, true = (np.linalg.inv(poses[0]) @ poses for poses in (poses_of(views), poses_of(truth)))

@@ -30,10 +30,13 @@ _INK = "#30343b"
 
 def _tops(cells: Array, rows: Array) -> tuple[Array, Array]:
     """One row for each cell: its highest point's height and colour, and its lowest height."""
-    order = np.lexsort((-rows[:, 0], *cells.T))
-    cells, rows = cells[order], rows[order]
-    first = np.flatnonzero(np.diff(cells, axis=0, prepend=cells[:1] - 1).any(1))
-    return cells[first], np.c_[rows[first, :4], np.minimum.reduceat(rows[:, 4], first)]
+    keys = (cells % (1 << 31)) @ (1 << 31, 1)
+    order = keys.argsort()
+    fresh = np.diff(keys[order], prepend=-1) != 0
+    first, heights = np.flatnonzero(fresh), rows[order, 0]
+    is_top = heights == np.maximum.reduceat(heights, first)[fresh.cumsum() - 1]
+    top = np.maximum.reduceat(order * is_top, first)
+    return cells[top], np.c_[rows[top, :4], np.minimum.reduceat(rows[order, 4], first)]
 
 
 def floor_plan(views: Iterable[View], objects: Sequence[SceneObject], groups: Mapping[str, str], title: str) -> bytes:

@@ -140,7 +140,7 @@ class Fragments:
             return None
         if self._config.method == "paper":
             crop = cv2.erode(crop, np.ones((3, 3), np.uint8), borderValue=0)
-        inside = crop & (depth_mm > 0).view(np.uint8)
+        inside: Array = crop & (depth_mm > 0)
         if (count := cv2.countNonZero(inside)) < MIN_SAMPLES:
             return None
         mean_mm = cv2.mean(depth_mm, inside)[0]

@@ -106,7 +106,7 @@ class Keyframes:
         pose = check_rigid(world_T_camera)
         # Rounded, the pose is the same numbers wherever the world's origin lies, and as a matrix or a quaternion.
         position_m, xyzw = (np.round(v / _GRAIN) * _GRAIN for v in (pose[:3, 3] - self.origin_m, quaternion_of(pose)))
-        pose = pose_from_quaternion(position_m, xyzw)
+        pose = pose_from_quaternion(position_m.tolist(), xyzw.tolist())
         if np.abs(pose[:3, 3]).max() > (reach_m := 0.95 * GRID_REACH * self._config.voxel_size_m):
             raise ViewError(f"the pose is over {reach_m / 1000:.0f} km from the first one; check that it is in metres")
         return pose

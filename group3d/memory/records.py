@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from group3d.snapshot import Whereabouts
 from group3d.types import Array
 
 
@@ -40,3 +44,26 @@ class FragmentRecords:
     samples: Array = _array("int16", "S", 3)
     mask_address: Array = _array("int64", "F", 2)
     mask_bits: Array = _array("uint8", "M")
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectRecords:
+    """Derived, and saved only so that a map can be used without merging it anew."""
+
+    points_m: Array = _array("float64", "O", "P", 3)
+    floor_m: Array = _array("float64", "O")
+    viewpoint_count: Array = _array("int64", "O")
+    viewpoints_m: Array = _array("float64", "V", 3)
+
+    @classmethod
+    def of(cls, places: Sequence[Whereabouts]) -> ObjectRecords:
+        return cls(
+            np.array([place.points_m for place in places], float) if places else np.zeros((0, 0, 3)),
+            np.array([place.floor_m for place in places], float),
+            np.array([len(place.viewpoints_m) for place in places], np.int64),
+            np.concatenate([np.zeros((0, 3)), *(place.viewpoints_m for place in places)]),
+        )
+
+    def whereabouts(self) -> list[Whereabouts]:
+        viewpoints_m = np.split(self.viewpoints_m, self.viewpoint_count.cumsum())
+        return list(map(Whereabouts, self.points_m, viewpoints_m, self.floor_m.tolist()))

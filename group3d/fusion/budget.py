@@ -1,0 +1,84 @@
+"""The memory budget: when there are too many keyframes, and which add least."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from group3d.config import Config
+from group3d.fusion.objects import PAPER_MIN_VIEWS
+from group3d.fusion.roster import Roster
+from group3d.memory.fragments import Fragments
+from group3d.memory.keyframes import Keyframes
+from group3d.types import Array
+
+MAX_KEYFRAMES_PER_PLACE = 400  # comparing the sightings of one object costs their number squared
+PLACE_M = 4.0  # on each side of a camera
+KEPT_SHARE = 0.75  # dropping keyframes costs a whole merge, so many go at once
+KEPT_SIGHTINGS = 3
+LOOK_AHEAD_M = 1.5  # a turn by a radian changes the view about as much as a step this long
+_NEIGHBOURS = 12
+
+
+def surplus(cameras_m: Array, max_keyframes: int) -> tuple[Array, int]:
+    """The keyframes of which there are too many, and how many of them should go."""
+    crowd, limit = np.arange(len(cameras_m)), max_keyframes
+    # Places are looked at seldom, as one may have nothing to give up.
+    if len(crowd) < limit and len(crowd) % (MAX_KEYFRAMES_PER_PLACE // 4) == 0:
+        crowd, limit = np.flatnonzero((np.abs(cameras_m - cameras_m[-1:]) < PLACE_M).all(1)), MAX_KEYFRAMES_PER_PLACE
+    return crowd, len(crowd) - int(KEPT_SHARE * limit) if len(crowd) >= limit else 0
+
+
+def survivors(
+    crowd: Array, count: int, roster: Roster, keyframes: Keyframes, fragments: Fragments, config: Config
+) -> tuple[Array, Array] | None:
+    """The keyframes and fragments to keep, or None if all are needed. Each object's first sighting is handed down."""
+    needed = max(config.min_views, PAPER_MIN_VIEWS if config.method == "paper" else KEPT_SIGHTINGS)
+    sightings = [cluster.views for cluster in roster.published()]
+    if not (dropped := redundant_keyframes(keyframes.map_T_camera.array, crowd, count, sightings, needed)):
+        return None
+    stays, kept = ~np.isin(np.arange(len(keyframes)), dropped), [np.zeros(0, int)]
+    # What was seen through goes for good, as the views that saw through it may go too.
+    for cluster in (cluster for cluster in roster.clusters.values() if not cluster.gone):
+        kept.append(own := cluster.current[stays[fragments.keyframe[cluster.current]]])
+        if len(own):
+            fragments.first_seen_ns[own[fragments.keyframe[own].argmin()]] = cluster.seen_ns[0]
+    return np.flatnonzero(stays), np.sort(np.concatenate(kept))
+
+
+def redundant_keyframes(
+    map_T_camera: Array, candidates: Array, count: int, sightings: Sequence[Collection[int]], needed: int
+) -> list[int]:
+    """Up to `count` of the candidates: those whose viewpoint another repeats most closely, the older of the two.
+
+    What a keyframe detected plays no part in the order, which would favour false sightings. But each object, given
+    by the keyframes that sighted it, keeps `needed` of them and its latest.
+    """
+    spare, objects_in = [len(views) - needed for views in sightings], defaultdict(list)
+    for index, views in enumerate(sightings):
+        for view in views:
+            objects_in[view].append(index)
+    latest, dropped = {max(views) for views in sightings}, dict[int, None]()
+    viewpoints_m = np.c_[map_T_camera[:, :3, 3], LOOK_AHEAD_M * map_T_camera[:, :3, 2]]
+
+    def drop(view: int) -> bool:
+        if view in latest or any(spare[index] <= 0 for index in objects_in[view]):
+            return False
+        for index in objects_in[view]:
+            spare[index] -= 1
+        dropped[view] = None
+        return True
+
+    while len(candidates) > 1 and len(dropped) < count:
+        points_m, settled = viewpoints_m[candidates], set()
+        gaps_m, near = KDTree(points_m).query(points_m, min(_NEIGHBOURS, len(candidates)))
+        pairs = np.sort(np.c_[candidates.repeat(near.shape[1]), candidates[near.ravel()]])
+        for older, newer in pairs[np.argsort(gaps_m.ravel(), kind="stable")].tolist():
+            if older != newer and older not in settled and newer not in dropped and len(dropped) < count:
+                drop(older)
+                settled.add(older)
+        candidates = np.setdiff1d(candidates, list(settled))
+    return list(dropped)
