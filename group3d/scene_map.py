@@ -153,10 +153,6 @@ class SceneMap:
         """The whole scene as N x 3 points and their N x 3 uint8 colours."""
         return colored_cloud(self.sketches(), spacing_m)
 
-    def object_points(self) -> dict[int, Array]:
-        """By id, N x 3 points on each object's surface."""
-        return {object_id: place.points_m for object_id, place in self.snapshot().whereabouts.items()}
-
     def camera_path(self) -> Array:
         """Each keyframe's world_T_camera, oldest first."""
         return self.keyframes.world_T_camera()

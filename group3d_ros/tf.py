@@ -15,8 +15,9 @@ from rclpy.time import Time
 from tf2_msgs.msg import TFMessage
 
 from group3d.errors import ViewError, first_line
+from group3d.geometry.motion import CLOCK_JUMP_NS
 from group3d.io.packets import stamp_ns
-from group3d.io.trajectory import CLOCK_JUMP_NS, KEPT_S, Frames, NotYet, Sample, check_gap, link_of, off_the_end
+from group3d.io.trajectory import KEPT_S, Frames, NotYet, Sample, check_gap, link_of, off_the_end
 from group3d.types import Array
 from group3d_ros.topics import Topic
 

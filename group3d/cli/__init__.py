@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from group3d.cli import options
 from group3d.cli.benchmark import benchmark
 from group3d.cli.query import query
 from group3d.cli.show import export, show
@@ -28,17 +29,15 @@ def detect(
     source: Annotated[str, typer.Argument(help="A scene folder, bag, video or folder of photos, or 'sample'.")],
     out: Annotated[Path, typer.Option(help="Where objects.json, map.g3d and map.png go.")] = Path("out"),
     masks: Annotated[Path | None, typer.Option(help="Use these 2D detections (COCO) and load no model.")] = None,
-    groups: Annotated[Path | None, typer.Option(help="Use these compatibility groups (JSON).")] = None,
-    method: Annotated[str | None, typer.Option(help="default or paper.")] = None,
-    gate: Annotated[str | None, typer.Option(help="Which names may merge: groups, label or none.")] = None,
-    profile: Annotated[str | None, typer.Option(help="Which models: light or full.")] = None,
-    depth: Annotated[
-        str | None, typer.Option(help="Where depth comes from: auto, sensor, stereo or a network.")
-    ] = None,
+    groups: options.Groups = None,
+    method: options.Method = None,
+    gate: options.Gate = None,
+    profile: options.Profile = None,
+    depth: options.Depth = None,
     map_file: Annotated[Path | None, typer.Option("--map", help="Continue this saved map.")] = None,
-    device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
-    config: Annotated[Path | None, typer.Option(help="A YAML file of settings.")] = None,
-    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
+    device: options.Device = None,
+    config: options.SettingsFile = None,
+    settings: options.Settings = None,
     image_topic: _BagChoice = None,
     depth_topic: _BagChoice = None,
     info_topic: _BagChoice = None,
@@ -49,14 +48,14 @@ def detect(
     """Find the objects in a recording."""
     from group3d.cli.settings import gather_config
 
-    options = {"method": method, "gate": gate, "profile": profile, "depth": depth, "device": device}
+    given = {"method": method, "gate": gate, "profile": profile, "depth": depth, "device": device}
     topics = {
         "image_topic": image_topic,
         "depth_topic": depth_topic,
         "info_topic": info_topic,
         "pose_topic": pose_topic,
     }
-    chosen = gather_config(config, settings or [], **options, **topics, map_frame=map_frame, camera_frame=camera_frame)
+    chosen = gather_config(config, settings or [], **given, **topics, map_frame=map_frame, camera_frame=camera_frame)
     from group3d.cli.detect import run
 
     run(source, out, masks, groups, map_file, chosen)
@@ -69,7 +68,7 @@ for command in (query, benchmark, show, export):
 @app.command("eval")
 def evaluate(
     files: Annotated[list[Path], typer.Argument(help="TRUTH.json OBJECTS.json, once for each scene.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Score objects against the truth: average precision of aligned and oriented boxes at IoU 0.25 and 0.50."""
     import json

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from group3d.cli import options
 from group3d.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
@@ -30,20 +31,20 @@ def benchmark(
     views: Annotated[int, typer.Option(min=1, help="Evenly spaced views of each scene.")] = 128,
     support: Annotated[bool, typer.Option("--support", help="Let other frames help with depth and poses.")] = False,
     masks: Annotated[Path | None, typer.Option(help="A folder of SCENE.json (COCO) to use in place of models.")] = None,
-    groups: Annotated[Path | None, typer.Option(help="Use these compatibility groups (JSON).")] = None,
-    method: Annotated[str | None, typer.Option(help="default or paper.")] = None,
-    gate: Annotated[str | None, typer.Option(help="Which names may merge: groups, label or none.")] = None,
-    profile: Annotated[str | None, typer.Option(help="Which models: light or full.")] = None,
-    depth: Annotated[str | None, typer.Option(help="Where depth comes from: sensor, stereo or a network.")] = None,
-    device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
-    config: Annotated[Path | None, typer.Option(help="A YAML file of settings.")] = None,
-    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
+    groups: options.Groups = None,
+    method: options.Method = None,
+    gate: options.Gate = None,
+    profile: options.Profile = None,
+    depth: options.Depth = None,
+    device: options.Device = None,
+    config: options.SettingsFile = None,
+    settings: options.Settings = None,
 ) -> None:
     """Score the method on ScanNet or ARKitScenes. Under torchrun, the processes share out the scenes."""
     from group3d.cli.settings import gather_config
 
-    options = {"method": method, "gate": gate, "profile": profile, "depth": depth, "device": device}
-    chosen = gather_config(config, settings or [], **options, pose_source="none" if pose_free else None)
+    given = {"method": method, "gate": gate, "profile": profile, "depth": depth, "device": device}
+    chosen = gather_config(config, settings or [], **given, pose_source="none" if pose_free else None)
     if masks and not masks.is_dir():
         raise ConfigError(f"--masks {masks} is no folder; give one with a file SCENE.json for each scene")
     from group3d.evaluation.trial import Protocol

@@ -9,14 +9,16 @@ from typing import Annotated
 
 import typer
 
+from group3d.cli import options
+
 
 def query(
-    map_file: Annotated[Path, typer.Argument(metavar="MAP", help="A map.g3d.")],
+    map_file: Annotated[Path, typer.Argument(metavar="MAP", help="A map.g3d, or the folder that holds it.")],
     words: Annotated[list[str], typer.Argument(metavar="TEXT", help="Such as 'couch' or 'something to sit on'.")],
     near: Annotated[tuple[float, float] | None, typer.Option(metavar="X Y", help="The nearest comes first.")] = None,
     limit: Annotated[int, typer.Option(help="The most hits.")] = 10,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
-    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
+    as_json: options.Json = False,
+    settings: options.Settings = None,
 ) -> None:
     """Find objects in a saved map by name or by use, each with a pose from which a robot faces it."""
 
@@ -26,7 +28,7 @@ def query(
     from group3d.scene_map import SceneMap
 
     config = gather_config(None, settings or [])
-    scene, text = SceneMap.load(map_file, config), " ".join(words)
+    scene, text = SceneMap.load(map_file / "map.g3d" if map_file.is_dir() else map_file, config), " ".join(words)
     hits = scene.query(text, SentenceEncoder(config.query_model), near, limit=limit)
     if as_json:
         rows = [asdict(hit) | {"approach": hit.approach and hit.approach._asdict()} for hit in hits]

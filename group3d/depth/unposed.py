@@ -39,11 +39,11 @@ class Unposed:
 
     def __init__(self, tracker: Tracker, camera: str, config: Config) -> None:
         self._tracker, self.camera, self._config = tracker, camera, config
-        self._gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg)
+        self._gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg, config.keyframe_period_s)
         self._held: deque[tuple[Shot, View]] = deque()
         self._held_gate = MotionGate(config.keyframe_distance_m / 2 * tracker.is_metric, config.keyframe_angle_deg / 2)
         self._levelling: Similarity | None = None
-        self._waited = self._failures = self._keyframe_ns = 0
+        self._waited = self._failures = 0
 
     @property
     def has_mapped(self) -> bool:
@@ -99,11 +99,8 @@ class Unposed:
     def _keyframes(self, shot: Shot, view: View) -> list[Shot]:
         if shot.role == "support":
             return []
-        if 0 < self._config.keyframe_period_s <= abs(shot.stamp_ns - self._keyframe_ns) / 1e9:
-            self._gate.reopen()  # a camera that stands still must notice changes
-        if not self._gate.admits(poses_of([view])[0]) and shot.role != "keyframe":
+        if not self._gate.admits(poses_of([view])[0], shot.stamp_ns) and shot.role != "keyframe":
             return []
-        self._keyframe_ns = shot.stamp_ns
         return [replace(shot, world_T_camera=view.world_T_camera, has_depth=True, read=lambda: view, role="keyframe")]
 
     def _failed(self, shot: Shot, cause: str) -> list[Shot]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from group3d.depth.similarity import Similarity
 from group3d.errors import InputError
 from group3d.evaluation.scoring import Box
 from group3d.scene_map import SceneMap
@@ -16,18 +17,12 @@ MIN_PATH_M = 0.05
 
 
 def similarity(map_T_camera: Array, truth_T_camera: Array) -> tuple[float, Array, Array]:
-    """The scale, rotation and translation that take one stack of poses closest to the other.
-
-    The rotation comes from the cameras' orientations, as their positions may lie on a line.
-    """
-    rotation = Rotation.from_matrix(truth_T_camera[:, :3, :3] @ map_T_camera[:, :3, :3].swapaxes(1, 2)).mean()
-    ours, theirs = rotation.apply(map_T_camera[:, :3, 3]), truth_T_camera[:, :3, 3]
-    ours_centred, theirs_centred = ours - ours.mean(0), theirs - theirs.mean(0)
-    moved = theirs_centred.std(0).max() > MIN_PATH_M
-    scale = float((ours_centred * theirs_centred).sum() / ((ours_centred**2).sum() + 1e-12)) if moved else 1.0
-    if scale <= 0:
+    """The scale, rotation and translation that take one stack of poses closest to the other."""
+    moved = truth_T_camera[:, :3, 3].std(0).max() > MIN_PATH_M
+    fit = Similarity.between(map_T_camera, truth_T_camera, None if moved else 1.0)
+    if fit.scale <= 0:
         raise InputError("the estimated path bears no likeness to the true one; try another source of depth")
-    return scale, rotation.as_matrix(), theirs.mean(0) - scale * ours.mean(0)
+    return fit.scale, fit.new_T_scaled[:3, :3], fit.new_T_scaled[:3, 3]
 
 
 def as_box(item: SceneObject) -> Box:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from group3d.geometry.motion import CLOCK_JUMP_NS
 from group3d.geometry.transforms import interpolate, motion
 from group3d.types import Array
 
-CLOCK_JUMP_NS = 1_000_000_000
 _LOG_STEP_NS = 90_000_000
 _LOG_LENGTH = 150_000  # four hours; a longer log loses every other pose of its older half
 _MAX_LOG_GAP_NS = 1_000_000_000

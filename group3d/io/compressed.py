@@ -4,36 +4,22 @@ from __future__ import annotations
 
 import io
 import struct
-import warnings
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
-from group3d.errors import ViewError, first_line
+from group3d.errors import ViewError
 from group3d.geometry.camera import MAX_PIXELS
+from group3d.io.pixels import opened
 from group3d.types import Array
 
-_TOO_LARGE = f"it claims over {MAX_PIXELS // 10**6} megapixels"
 _SIGNATURES = (b"\x89PNG", b"II*\0", b"MM\0*")
 _DEPTH_HEADER = struct.Struct("<iff")  # a code, then a and b of depth = a / (pixel - b)
 
 
 def decode_picture(data: Array, label: str) -> Array:
     """A JPEG, PNG or TIFF as RGB or as one channel. OpenCV would fill in the rest of a JPEG that is cut short."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            with Image.open(io.BytesIO(data.data), formats=["JPEG", "PNG", "TIFF"]) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise ValueError(_TOO_LARGE)
-                return np.array(image if image.mode[0] in "IF" or image.mode in ("L", "RGB") else image.convert("RGB"))
-    except Image.DecompressionBombError:
-        cause = _TOO_LARGE
-    except UnidentifiedImageError:
-        cause = "it is no JPEG, PNG or TIFF"
-    except (OSError, ValueError, SyntaxError, TypeError) as error:
-        cause = first_line(error)
-    raise ViewError(f"cannot decode a {label[:60]!r} image: {cause}; use the raw topic")
+    with opened(io.BytesIO(data.data), f"a {label[:60]!r} image", "use the raw topic") as image:
+        return np.array(image if image.mode[0] in "IF" or image.mode in ("L", "RGB") else image.convert("RGB"))
 
 
 def _rvl_numbers(data: Array) -> Array:

@@ -10,13 +10,14 @@ import numpy as np
 
 from group3d.config import Config
 from group3d.errors import ViewError
+from group3d.geometry.motion import CLOCK_JUMP_NS
 from group3d.io.capture import ALIGN, Capture, Depth
 from group3d.io.keyframes import Candidate, KeyframeChooser
 from group3d.io.lens import Lens, names_rectified
 from group3d.io.locator import Locator
 from group3d.io.packets import Packet
 from group3d.io.pairing import Calibrations, Pair, Pairing, Stamped
-from group3d.io.trajectory import CLOCK_JUMP_NS, Frames, JustMissed, NotYet
+from group3d.io.trajectory import Frames, JustMissed, NotYet
 from group3d.types import Array, Shot
 
 PATIENCE_NS = 3_000_000_000

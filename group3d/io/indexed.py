@@ -76,23 +76,11 @@ class IndexedRecording(ABC):
     def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
         return self._shots(self.names, None if only is None else set(only))
 
-    def _chooser(self) -> Callable[[Array, int], bool]:
-        """By motion, and now and then without it, so that a camera that stands still notices changes."""
-        gate = MotionGate(self._config.keyframe_distance_m, self._config.keyframe_angle_deg)
-        period_ns, last_ns = (self.has_depth and self._config.keyframe_period_s * 1e9) or math.inf, 0
-
-        def is_keyframe(world_T_camera: Array, stamp_ns: int) -> bool:
-            nonlocal last_ns
-            if stamp_ns - last_ns >= period_ns:
-                gate.reopen()
-            if admitted := gate.admits(world_T_camera):
-                last_ns = stamp_ns
-            return admitted
-
-        return is_keyframe
-
     def _shots(self, names: Sequence[str], only: Collection[str] | None) -> Iterator[Shot]:
-        is_keyframe = self._chooser()
+        config = self._config
+        gate = MotionGate(
+            config.keyframe_distance_m, config.keyframe_angle_deg, config.keyframe_period_s * self.has_depth
+        )
         needs_support = not (self.has_depth and self.has_poses)
         for name in names:
             wanted = only is None or name in only
@@ -106,14 +94,10 @@ class IndexedRecording(ABC):
                     yield Shot.unusable(name, str(error))
                 continue
             role: Literal["keyframe", "support", "undecided"] = "keyframe" if wanted else "support"
-            if only is None and self.high_rate:
-                role = (
-                    "undecided"
-                    if pose is None
-                    else "keyframe"
-                    if is_keyframe(pose, self.stamps_ns[name])
-                    else "support"
-                )
+            if only is None and self.high_rate and pose is None:
+                role = "undecided"
+            elif only is None and self.high_rate and pose is not None and not gate.admits(pose, self.stamps_ns[name]):
+                role = "support"
             if role != "support" or needs_support:
                 yield Shot(name, self.stamps_ns[name], pose, self.has_depth, partial(self.read, name), role)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -39,8 +38,7 @@ class KeyframeChooser:
         self.configure(config)
 
     def configure(self, config: InputSettings) -> None:
-        self._gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg)
-        self._stale_ns = config.keyframe_period_s * 1e9 or math.inf
+        self._gate = MotionGate(config.keyframe_distance_m, config.keyframe_angle_deg, config.keyframe_period_s)
         self._period_ns = round(0.9e9 / config.support_rate_hz)  # leaves room for jitter at exactly that rate
 
     def reopen(self) -> None:
@@ -85,7 +83,7 @@ class KeyframeChooser:
     def _due(self, shot: Shot) -> bool:
         if (last := self._keyframe) is None or shot.world_T_camera is None:
             return True
-        return self._apart(last, shot) or (shot.has_depth and abs(shot.stamp_ns - last.stamp_ns) >= self._stale_ns)
+        return self._apart(last, shot) or (shot.has_depth and self._gate.overdue(last.stamp_ns, shot.stamp_ns))
 
     def _apart(self, one: Shot, other: Shot) -> bool:
         return (one.frame, one.has_depth) != (other.frame, other.has_depth) or bool(self._moved(self._gate, one, other))

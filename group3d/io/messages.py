@@ -10,6 +10,7 @@ import numpy as np
 from group3d.errors import ViewError
 from group3d.geometry.camera import MAX_PIXELS
 from group3d.io.compressed import decode_compressed_depth, decode_picture
+from group3d.io.pixels import depth_in_metres
 from group3d.types import Array
 
 _CHANNELS = {
@@ -113,9 +114,7 @@ def decode_depth(image: Any) -> Array:
         pixels = decode_compressed_depth(np.frombuffer(image.data, np.uint8), image.format)
     else:
         pixels = _depth_pixels(image)
-    with np.errstate(all="ignore"):
-        depth_m = pixels.astype(np.float32) / (1 if pixels.dtype.kind == "f" else 1000)
-        return np.where(np.isfinite(depth_m) & (depth_m > 0), depth_m, np.float32(np.nan))
+    return depth_in_metres(pixels)
 
 
 def check_depth(image: Any) -> None:

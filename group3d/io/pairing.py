@@ -7,8 +7,8 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from group3d.geometry.motion import CLOCK_JUMP_NS
 from group3d.io.packets import Packet, frame_name, stamp_ns
-from group3d.io.trajectory import CLOCK_JUMP_NS
 
 WAITING_IMAGES = 64
 WAITING_BYTES = 200_000_000

@@ -6,22 +6,20 @@ import io
 import json
 import re
 import unicodedata
-import warnings
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from group3d.errors import InputError, ViewError, first_line
 from group3d.geometry.camera import MAX_PIXELS
+from group3d.io.pixels import TOO_LARGE, depth_in_metres, opened, rgb_of
 from group3d.types import Array
 
 COLOR_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".tif", ".tiff", ".webp")
 DEPTH_SUFFIXES = (".png", ".pgm", ".tif", ".tiff", ".npy")
 MAX_MATRIX_BYTES = 2**16
 MAX_TABLE_BYTES = 2**26
-_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 _DECIMAL_COMMAS = re.compile(r"[^,.\s]+(,\d[^,.\s]*)?(\s+[^,.\s]+(,\d[^,.\s]*)?)+")
 _PUNCTUATION = str.maketrans(dict.fromkeys(";|[]()\"'\0\x1a\ufeff", " ") | {"\u2212": "-"})
@@ -118,35 +116,21 @@ def read_entries(path: Path) -> dict[str, list[str]]:
     return {key.strip(): split_fields(value) for key, _, value in lines}
 
 
-def _check_size(pixels: int) -> None:
-    if pixels > MAX_PIXELS:
-        raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
+def _read_array(path: Path) -> Array:
+    try:
+        if (stored := np.lib.format.open_memmap(path, "r")).nbytes > 8 * MAX_PIXELS:
+            raise ValueError(TOO_LARGE)
+        return np.array(stored)
+    except Exception as error:  # a damaged header fails in many ways
+        raise ViewError(f"cannot read {path}: {first_line(error)}; replace or remove it") from None
 
 
 def read_image(path: Path, color: bool = False, content: bytes | None = None) -> Array:
     """The pixels as they are stored, or as 8-bit RGB. With `content`, `path` only names it in messages."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="PIL")  # of sizes, which we check, and of metadata
-            if path.suffix.lower() == ".npy":
-                stored = np.lib.format.open_memmap(path, "r")
-                _check_size(stored.nbytes // 8)
-                return np.array(stored)
-            with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
-                _check_size(image.width * image.height)
-                if color and image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
-                    return np.dstack([(np.array(image) >> 8).astype(np.uint8)] * 3)
-                return np.array(image.convert("RGB") if color and image.mode != "RGB" else image)
-    except Exception as error:  # each decoder has its own errors for damaged data
-        raise ViewError(f"cannot read {path}: {first_line(error)}; replace or remove it") from None
-
-
-def depth_in_metres(stored: Array, units_per_m: float) -> Array:
-    """Integers count `units_per_m`, and floats are metres. NaN where there is no depth."""
-    with np.errstate(over="ignore"):
-        depth_m = stored.astype(np.float32) / np.float32(1 if stored.dtype.kind == "f" else units_per_m)
-    depth_m[~((depth_m > 0) & (depth_m < np.inf))] = np.nan
-    return depth_m
+    if path.suffix.lower() == ".npy":
+        return _read_array(path)
+    with opened(path if content is None else io.BytesIO(content), str(path), "replace or remove it") as image:
+        return rgb_of(image) if color else np.array(image)
 
 
 def read_depth(path: Path, units_per_m: float = 1000) -> Array:

@@ -16,7 +16,8 @@ from group3d.config import Config
 from group3d.errors import InputError, ViewError, first_line
 from group3d.geometry.camera import MAX_PIXELS, aligned_depth
 from group3d.io.indexed import IndexedRecording
-from group3d.io.parsing import as_intrinsics, depth_in_metres, listing, read_image
+from group3d.io.parsing import as_intrinsics, listing, read_image
+from group3d.io.pixels import depth_in_metres
 from group3d.types import Array, Shot
 
 MAX_FRAMES = 500_000

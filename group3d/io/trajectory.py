@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from group3d.errors import ViewError
+from group3d.geometry.motion import CLOCK_JUMP_NS
 from group3d.geometry.transforms import MAX_COORDINATE_M, interpolate, motion, pose_from_quaternion
 from group3d.io.packets import frame_name, stamp_ns
 from group3d.types import Array
 
-CLOCK_JUMP_NS = 1_000_000_000
 KEPT_S = 30
 _KEPT_POSES = 5_000
 _STILL_M, _STILL_RAD = 0.1, math.radians(3)

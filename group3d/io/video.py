@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import os
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -14,19 +13,19 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, ImageOps
 
 from group3d.config import Config
-from group3d.errors import InputError, ViewError, first_line
+from group3d.errors import InputError
 from group3d.geometry.camera import MAX_PIXELS, shrunk
 from group3d.io.parsing import COLOR_SUFFIXES, listing, natural_key
+from group3d.io.pixels import opened, rgb_of
 from group3d.types import Array, Shot, View
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
 LONG_SIDE_PX = 1280  # no model looks closer
 VIDEO_RATE_HZ = 10
 _APPLE_SUFFIXES = (".heic", ".heif")
-_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
 _FILM_DIAGONAL_MM = math.hypot(36, 24)
 logger = logging.getLogger(__name__)
 
@@ -123,23 +122,8 @@ class Photos:
             yield Shot(name, index, None, False, read, "keyframe" if only is None or name in only else "support")
 
     def _read(self, name: str, stamp_ns: int) -> View:
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", module="PIL")  # of sizes, which we check, and of metadata
-                rgb, film_focal_mm = _upright_photo(self._photos[name])
-        except Exception as error:  # each decoder has its own errors for damaged data
-            raise ViewError(f"cannot read {self._photos[name]}: {first_line(error)}; export it as JPEG") from None
-        return _view(name, stamp_ns, rgb, self._field_of_view_deg, film_focal_mm)
-
-
-def _upright_photo(path: Path) -> tuple[Array, float]:
-    """The pixels as a viewer shows them, and the focal length for 35 mm film, or 0."""
-    with Image.open(path, formats=_FORMATS) as image:
-        image.draft("RGB", (LONG_SIDE_PX // 2,) * 2)  # a JPEG decodes much faster at a fraction of its size
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
-        focal_mm = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
-        ImageOps.exif_transpose(image, in_place=True)
-        deep = image.mode.startswith("I")  # 16-bit grey, which Pillow would clip
-        rgb = np.dstack([(np.array(image) >> 8).astype(np.uint8)] * 3) if deep else np.array(image.convert("RGB"))
-    return rgb, focal_mm if isinstance(focal_mm, int) and focal_mm > 0 else 0
+        with opened(path := self._photos[name], str(path), "export it as JPEG", LONG_SIDE_PX // 2) as image:
+            focal_mm = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
+            ImageOps.exif_transpose(image, in_place=True)
+            rgb = rgb_of(image)
+        return _view(name, stamp_ns, rgb, self._field_of_view_deg, max(0, focal_mm) if isinstance(focal_mm, int) else 0)

@@ -10,4 +10,4 @@ def ros():
     keep_dds_private()
     rclpy.init(args=[])
     yield
-    rclpy.shutdown()
+    rclpy.try_shutdown()

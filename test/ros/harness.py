@@ -19,7 +19,8 @@ def live(*parameters, delay_s=0, qos=10, **options):
     player = Player(qos, namespace=namespace, **options)
     with running(sys.executable, script, str(delay_s), "--ros-args", "-r", f"__ns:={namespace}", *arguments) as node:
         if "autostart:=false" not in parameters:
-            assert player.spin_until(player.connected, PATIENCE_S)
+            player.spin_until(lambda: player.connected() or node.poll() is not None, PATIENCE_S)
+            assert player.connected()
         player.process = node
         yield player
     player.destroy_node()
