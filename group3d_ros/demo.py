@@ -67,6 +67,7 @@ def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: flo
     with Progress(transient=True) as progress:
         for view in progress.track(read_views(source), open_recording(source, Config()).count, description="Playing"):
             player.play(view, 1 / rate_hz)
+        print("The recording has ended, as the node will remark. Waiting for its models to catch up.")
         task, caught_up = progress.add_task("Mapping"), player.caught_up()
 
         def mapped() -> bool:

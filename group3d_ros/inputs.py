@@ -95,6 +95,8 @@ class _Camera:
         }
         names = {"pose": "odom" if config.pose_source == "odometry" else "camera_pose"}
         silent = [role for role in needed if needed[role] and topics[role].silence_s > _SILENCE_S]
+        if "image" in silent and all(topics[role].heard for role in silent):  # the camera has stopped: one line will do
+            silent = ["image"]
         return {self.prefix + names.get(role, role): topics[role] for role in silent}
 
 

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 
 from group3d.depth.reconstructor import Reconstructor
 from group3d.errors import first_line
@@ -100,7 +101,8 @@ class Workers:
         with self._changed:
             scene, self._epoch = self._keeper.scene, self._keeper.epoch
             self._frame, self._scene_config = scene.frame if len(scene) else "", scene.config
-            self._vocabulary, self._labels = copy.deepcopy(scene.vocabulary), dict.fromkeys(scene.vocabulary.wanted)
+            self._vocabulary = copy.deepcopy(scene.vocabulary)
+            self._labels = dict.fromkeys(filterfalse(scene.config.ignores, scene.vocabulary.wanted))
             self._arriving.clear()
             self._waiting.clear()
         self._lost()

@@ -10,7 +10,11 @@ from group3d import Mask
 
 
 def painted(rgb, name):
-    return (rgb == COLORS.get(name, (1, 2, 3))).all(2)
+    """Plainly, or under the pattern of `textured.py`, which keeps a colour's hue."""
+    if name not in COLORS:
+        return np.zeros(rgb.shape[:2], bool)
+    hue = rgb / rgb.max(2, keepdims=True).clip(1)
+    return (rgb == COLORS[name]).all(2) | (np.abs(hue - (0.4 + 0.6 * np.sign(COLORS[name]))) < 0.1).all(2)
 
 
 class PaintSegmenter:

@@ -97,7 +97,7 @@ def test_a_box_goes_to_its_best_name_and_a_better_late_name_replaces_it():
     found = SimpleNamespace(find=lambda names: (boxes, torch.tensor([table[name] for name in names]).T))
     finder = SimpleNamespace(open=lambda rgb: found, min_score=0.2, revisits_per_view=1)
     sam = SimpleNamespace(masks=lambda rgb, boxes: np.ones((len(boxes), 4, 4), bool))
-    frame = GroundedSam(finder, sam, 0).open(None)
+    frame = GroundedSam(finder, sam, 0).open(np.zeros((4, 4, 3), np.uint8))
     (chair,) = frame.segment(["stool", "chair"])
     (lamp,), (throne,) = frame.segment(["lamp"]), frame.segment(["throne"])
     assert [(m.label, m.replaces) for m in (chair, lamp, throne)] == [

@@ -15,7 +15,7 @@ def test_the_settings_page_is_current(capsys):
 
 
 def test_the_parameter_files_examples_are_valid():
-    text = (ROOT / "config" / "group3d.yaml").read_text().replace("    # ", "    ")
+    text = (ROOT / "config" / "group3d.yaml").read_text().replace("\n    # ", "\n    ")
     assert NodeConfig(**yaml.safe_load(text)["/**/group3d"]["ros__parameters"]).extra_labels == ("pallet", "forklift")
 
 

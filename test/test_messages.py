@@ -175,7 +175,7 @@ def test_compressed_depth_in_each_codec(height, width, holes, codec):
         (decode_color, image(RGB, "h264"), "'h264'"),
         (decode_color, image(RGB, "rgba8"), "288 bytes"),
         (decode_color, image(RGB[:, :11, :2], "yuyv"), "odd width"),
-        (decode_color, compressed(b"\0\0\0\1gB", "h264"), "'h264'.*no JPEG"),
+        (decode_color, compressed(b"\0\0\0\1gB", "h264"), "'h264'.*no picture"),
         (decode_color, compressed(encoded(np.tile(RGB, (9, 9, 1)), ".jpg")[:-40], "jpeg"), "truncated"),
         (decode_depth, image(RGB, "rgb8"), "'rgb8'"),
         (decode_depth, compressed(encoded(RGB[..., 0], ".jpg"), "16UC1; jpeg compressed mono8"), "8 bits"),

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import textured
 from paint import PaintSegmenter, ScriptedProposer, painted
 from rooms import COLORS, FURNITURE, Thing, assert_finds, look_at, orbit, record
 
@@ -27,6 +28,13 @@ def what_is_there(rgb, close_up):
 
 def test_the_starter_vocabulary_finds_furniture(recording):
     assert_finds(detect(recording).finish(), FURNITURE)
+
+
+def test_views_without_depth_wait_for_their_neighbours():
+    detector = detect([(replace(view, depth_m=None), []) for view, _ in textured.lap()[:14]])
+    waiting = 14 - len(detector.map)
+    assert {item.label for item in detector.finish()} == {"table", "bowl", "chair"}
+    assert waiting > 0 and len(detector.map) == 14
 
 
 def test_a_closed_list_finds_nothing_else(recording):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from group3d.config import Config
 from group3d.fusion.objects import PAPER_MIN_VIEWS
@@ -20,7 +20,8 @@ PLACE_M = 4.0  # on each side of a camera
 KEPT_SHARE = 0.75  # dropping keyframes costs a whole merge, so many go at once
 KEPT_SIGHTINGS = 3
 LOOK_AHEAD_M = 1.5  # a turn by a radian changes the view about as much as a step this long
-_NEIGHBOURS = 12
+SAME_VIEW_M = 0.3
+AGE_WEIGHT = 0.3
 
 
 def surplus(cameras_m: Array, max_keyframes: int) -> tuple[Array, int]:
@@ -52,7 +53,7 @@ def survivors(
 def redundant_keyframes(
     map_T_camera: Array, candidates: Array, count: int, sightings: Sequence[Collection[int]], needed: int
 ) -> list[int]:
-    """Up to `count` of the candidates: those whose viewpoint another repeats most closely, the older of the two.
+    """Up to `count` of the candidates: one by one, that whose viewpoint the others repeat most, older ones first.
 
     What a keyframe detected plays no part in the order, which would favour false sightings. But each object, given
     by the keyframes that sighted it, keeps `needed` of them and its latest.
@@ -61,24 +62,19 @@ def redundant_keyframes(
     for index, views in enumerate(sightings):
         for view in views:
             objects_in[view].append(index)
-    latest, dropped = {max(views) for views in sightings}, dict[int, None]()
-    viewpoints_m = np.c_[map_T_camera[:, :3, 3], LOOK_AHEAD_M * map_T_camera[:, :3, 2]]
+    viewpoints_m = np.c_[map_T_camera[candidates, :3, 3], LOOK_AHEAD_M * map_T_camera[candidates, :3, 2]]
 
-    def drop(view: int) -> bool:
-        if view in latest or any(spare[index] <= 0 for index in objects_in[view]):
-            return False
-        for index in objects_in[view]:
-            spare[index] -= 1
-        dropped[view] = None
-        return True
+    def likeness(some_m: Array) -> Array:
+        return np.asarray((1 + cdist(some_m, viewpoints_m, "sqeuclidean") / SAME_VIEW_M**2) ** -2)
 
-    while len(candidates) > 1 and len(dropped) < count:
-        points_m, settled = viewpoints_m[candidates], set()
-        gaps_m, near = KDTree(points_m).query(points_m, min(_NEIGHBOURS, len(candidates)))
-        pairs = np.sort(np.c_[candidates.repeat(near.shape[1]), candidates[near.ravel()]])
-        for older, newer in pairs[np.argsort(gaps_m.ravel(), kind="stable")].tolist():
-            if older != newer and older not in settled and newer not in dropped and len(dropped) < count:
-                drop(older)
-                settled.add(older)
-        candidates = np.setdiff1d(candidates, list(settled))
-    return list(dropped)
+    repeats = np.concatenate([likeness(viewpoints_m[i : i + 256]).sum(1) - 1 for i in range(0, len(candidates), 256)])
+    repeats[np.isin(candidates, [max(views) for views in sightings])] = -np.inf
+    age, dropped = np.linspace(1 + AGE_WEIGHT, 1, len(candidates)), list[int]()
+    while len(dropped) < count and repeats[best := int((repeats * age).argmax())] > -np.inf:
+        repeats[best], objects = -np.inf, objects_in[view := int(candidates[best])]
+        if all(spare[index] > 0 for index in objects):
+            for index in objects:
+                spare[index] -= 1
+            repeats -= likeness(viewpoints_m[best, None])[0]
+            dropped.append(view)
+    return dropped

@@ -5,11 +5,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from rooms import FURNITURE, Thing, assert_finds, orbit, record
+import textured
+from paint import PaintSegmenter
+from rooms import FURNITURE, Thing, assert_finds, look_at, orbit, record
 
 rclpy = pytest.importorskip("rclpy", reason="needs ROS 2; use scripts/test")
 
@@ -23,10 +27,14 @@ from sensor_msgs.msg import CameraInfo
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import Marker, MarkerArray
 
+from group3d.models.stack import Models
 from group3d_ros.demo import running
+from group3d_ros.node import SUCCESS, Group3DNode
 from group3d_ros.outputs import MAP_QOS
 from group3d_ros.player import Player, view_messages
 from group3d_ros.srv import AddLabels
+
+WITHOUT_DEPTH = "camera_info", "camera_pose", "image"
 
 
 def test_views_in_boxes_and_markers_out_then_a_new_name_then_a_reset():
@@ -61,6 +69,25 @@ def test_views_in_boxes_and_markers_out_then_a_new_name_then_a_reset():
         again = play(player, recording)
         assert_finds(again, [*FURNITURE, gizmo])
         assert min(item.id for item in again) > max(ids)
+
+
+def test_colour_and_poses_are_enough_and_a_camera_that_only_turns_says_so():
+    with live("queue_size:=50", "keyframe_distance_m:=0.8", "keyframe_angle_deg:=20.0", topics=WITHOUT_DEPTH) as player:
+        for y in (-1, 0, 1):
+            player.play(textured.render(look_at((0, 2.5, 1.5), (3 * y, 0, 0.4)))[0], 0.15)
+        assert settled(player) == [] and "no parallax" in player.problem
+        for view, _ in textured.lap():
+            player.play(view, 0.15)
+        assert_finds(settled(player), FURNITURE, 0.12)
+
+
+def test_colour_and_depth_are_enough():
+    pytest.importorskip("open3d", exc_type=ImportError)
+    with live("pose_source:=none", topics=("camera_info", "depth", "image")) as player:
+        for view, _ in textured.lap()[:16]:
+            player.play(view, 0.3)
+        heights = {item.label: item.max[2] for item in settled(player)}
+    assert heights == pytest.approx({"table": 0.7, "bowl": 0.86, "chair": 0.9}, abs=0.06)
 
 
 def test_bad_views_are_counted_and_the_map_survives(recording):
@@ -117,6 +144,23 @@ def test_the_lifecycle_can_be_run_twice_and_models_change_only_while_unconfigure
             assert player.spin_until(lambda: not player.connected(), PATIENCE_S)
 
 
+def test_cleaning_up_frees_the_models_and_leaves_no_thread_or_topic(monkeypatch):
+    def load(config):
+        loaded.append(weakref.ref(segmenter := PaintSegmenter()))
+        return Models(segmenter)
+
+    monkeypatch.setattr("group3d_ros.session.load_models", load)
+    node, loaded = Group3DNode(namespace="unwatched"), []
+    before = threading.active_count(), len(list(node.publishers)), len(list(node.subscriptions))
+    for _ in range(3):
+        for step in ("configure", "activate", "deactivate", "activate", "deactivate", "cleanup"):
+            assert getattr(node, f"trigger_{step}")() == SUCCESS
+            assert (loaded[-1]() is None) == (step == "cleanup")
+    assert (threading.active_count(), len(list(node.publishers)), len(list(node.subscriptions))) == before
+    assert node.trigger_shutdown() == SUCCESS
+    node.destroy_node()
+
+
 @pytest.mark.parametrize(
     ("parameter", "cause"), [("voxel_size:=0.1", "did you mean voxel_size_m"), ("gate:=3", "'groups'")]
 )
@@ -143,7 +187,9 @@ def test_the_launch_file_remaps_topics_and_stops_cleanly(tmp_path):
     pytest.importorskip("launch_ros", reason="`ros2 launch` is only in a full ROS 2 installation")
     (tmp_path / "params.yaml").write_text("/**/group3d:\n  ros__parameters:\n    labels: [chair]\n")
     arguments = "namespace:=robot", "image:=/elsewhere/color", f"params:={tmp_path / 'params.yaml'}"
-    player = Player(namespace="robot", cli_args=["--ros-args", "-r", "image:=/elsewhere/color"])
+    player = Player(
+        namespace="robot", cli_args=["--ros-args", "-r", arguments[1], "-r", "camera_info:=/elsewhere/camera_info"]
+    )
     command = shutil.which("ros2"), "launch", "group3d_ros", "detect.launch.py", *arguments
     with running(*command, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, text=True) as launch:
         assert player.spin_until(player.connected, 600)
