@@ -174,6 +174,8 @@ def test_a_bad_parameter_ends_the_node_with_one_line(parameter, cause):
 def test_the_demo_finds_the_samples_furniture_with_the_real_models(tmp_path):
     subprocess.run([sys.executable, "-m", "group3d_ros.demo", "--out", tmp_path], check=True, timeout=900)
     objects = json.loads((tmp_path / "objects.json").read_text())["objects"]
+    # Which keyframes the queue keeps depends on timing, and with them which faint false objects there are.
+    objects = [item for item in objects if item["score"] >= 0.2]
     places = [("table", -2.17, -0.89), ("bowl", -1.86, -1.14), ("door", -3.43, -3.72), ("refrigerator", -1.32, -3.5)]
     places += [("chair", *xy) for xy in ((-1.6, -0.73), (-2.12, -0.27), (-2.16, -1.43), (-2.88, -1.22))]
     for label, *xy in places:
