@@ -16,7 +16,7 @@ from group3d.errors import InputError, ViewError
 from group3d.fusion import budget
 from group3d.fusion.engine import Fusion
 from group3d.fusion.identity import Identities
-from group3d.geometry.camera import checked_depth
+from group3d.geometry.camera import checked_depth, checked_rgb
 from group3d.geometry.cloud import colored_cloud
 from group3d.geometry.mask_depth import fit_to_masks
 from group3d.map_file import MapRecords, Summary, read_map, write_map
@@ -62,10 +62,11 @@ class SceneMap:
         """Remember a view, as newer than all before, and its masks. A bad view raises ViewError and is left out."""
         if len(masks) > MAX_MASKS:
             raise ViewError(f"it has {len(masks)} masks; keep the best {MAX_MASKS} at most")
-        depth_shape, (height, width) = checked_depth(view).shape, view.rgb.shape[:2]
+        height, width = checked_rgb(view).shape[:2]
+        checked_depth(view)  # before any keyframe is dropped to make room for it
         if any((rows - columns) * (height - width) < 0 for rows, columns in {mask.shape for mask in masks}):
             raise ViewError(f"a mask lies on its side against the {width} x {height} image; turn the masks to match")
-        if confidence_image(view, depth_shape) is not None:
+        if view.confidence is not None:
             view = fit_to_masks(view, masks)
         self._make_room()
         keyframe = self._latest[view.name] = self.keyframes.add(view, camera)

@@ -109,6 +109,13 @@ def mapped(recording, groups=GROUPS, **settings):
     return scene
 
 
+def objects_from(recording, views):
+    """The map of these views, which were read back from somewhere, with the recording's masks."""
+    return mapped(
+        [(view, masks) for view, (_, masks) in zip(views, recording, strict=True)], (), device="auto"
+    ).update()
+
+
 def moved(recording, shift_m):
     offset = np.pad(np.array(shift_m, float)[:, None], ((0, 1), (3, 0)))
     return [(replace(view, world_T_camera=view.world_T_camera + offset), masks) for view, masks in recording]

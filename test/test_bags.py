@@ -5,6 +5,7 @@ import sqlite3
 import struct
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -25,9 +26,9 @@ from robot import (
     without,
     write_bag,
 )
-from rooms import FURNITURE, assert_finds, assert_same, write_folder
+from rooms import FURNITURE, assert_finds, assert_same, objects_from, write_folder
 
-from group3d import Config, SceneMap, read_views
+from group3d import Config, read_views
 from group3d.errors import InputError, ViewError
 from group3d.io.bag import Bag
 from group3d.io.bag_scan import zstd
@@ -90,12 +91,7 @@ def test_each_kind_of_bag_reads_back(tmp_path, views, form, compression, caplog)
 
 
 def test_a_bag_gives_the_same_objects_as_a_folder(tmp_path, recording, views):
-    def objects(found):
-        scene = SceneMap(Config())
-        for view, (_, masks) in zip(found, recording, strict=True):
-            scene.add(view, masks)
-        return scene.update()
-
+    objects = partial(objects_from, recording)
     expected = objects(read_views(write_folder(tmp_path / "folder", recording)))
     assert_finds(expected, FURNITURE)
     for source in ("topic", "tf", "odometry"):

@@ -58,11 +58,14 @@ def _keyframes(recording: Recording, only: Collection[str] | None, scene: SceneM
     reconstructor, console, continued = Reconstructor(scene.config), Console(stderr=True), len(scene) > 0
     hidden = not console.is_terminal
     total = None if hidden else recording.count
-    for shot in track(recording.shots(only), "Mapping", total, console=console, transient=True, disable=hidden):
+
+    def placeable(shot: Shot) -> Shot:
         if continued and shot.world_T_camera is None:
             raise InputError("a recording without poses has no place in a saved map; leave out --map")
-        yield from reconstructor.push(shot)
-    yield from reconstructor.flush()
+        return shot
+
+    shots = track(recording.shots(only), "Mapping", total, console=console, transient=True, disable=hidden)
+    return reconstructor.keyframes(map(placeable, shots))
 
 
 def _read_ahead(shots: Iterable[Shot]) -> Iterator[tuple[Shot, Future[View]]]:

@@ -8,19 +8,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from group3d.errors import ViewError
-from group3d.geometry.camera import check_intrinsics, resized_intrinsics
+from group3d.geometry.camera import check_intrinsics, checked_rgb, resized_intrinsics
 from group3d.types import Array, View
 
 PIXELS = 50_000
 _LEVELLING_PX = 10
-
-
-def checked_rgb(view: View) -> Array:
-    rgb = view.rgb
-    if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:
-        raise ViewError(f"the image is {rgb.dtype} of shape {rgb.shape}; give uint8 of shape (height, width, 3)")
-    return rgb
 
 
 def levelled(grey: Array) -> Array:

@@ -92,6 +92,12 @@ class Reconstructor:
         """Stop waiting for further shots, and return the keyframes that were held back."""
         return self._posed.flush() + (self._unposed.flush() if self._unposed else [])
 
+    def keyframes(self, shots: Iterable[Shot]) -> Iterator[Shot]:
+        """Push a whole recording, and flush at its end."""
+        for shot in shots:
+            yield from self.push(shot)
+        yield from self.flush()
+
     def _load_windows(self) -> None:
         from group3d.depth.multiview import load_window_network
 
@@ -135,16 +141,11 @@ def reconstruct(views: Iterable[View], config: Config | None = None) -> Iterator
     """The views with the depth and poses that they lack. An unusable one is skipped with a warning in the log."""
     reconstructor = Reconstructor(config or Config())
 
-    def usable(shots: list[Shot]) -> Iterator[View]:
-        for shot in shots:
+    def usable() -> Iterator[View]:
+        for shot in reconstructor.keyframes(map(Shot.of, views)):
             try:
                 yield shot.read()
             except ViewError as error:
                 logger.warning("skipped view %s: %s", shot.name, error)
 
-    def completed() -> Iterator[View]:
-        for view in views:
-            yield from usable(reconstructor.push(Shot.of(view)))
-        yield from usable(reconstructor.flush())
-
-    return completed()
+    return usable()

@@ -10,9 +10,9 @@ import numpy as np
 
 from group3d.config import Config
 from group3d.depth.floor import find_floor
-from group3d.depth.pictures import checked_rgb
 from group3d.depth.similarity import Similarity, poses_of
 from group3d.errors import ViewError
+from group3d.geometry.camera import checked_rgb
 from group3d.geometry.motion import MotionGate
 from group3d.types import Shot, View
 

@@ -11,11 +11,10 @@ from functools import partial
 import numpy as np
 
 from group3d.depth.neighbours import Frame, Ring, Rings
-from group3d.depth.pictures import checked_rgb
 from group3d.depth.similarity import Similarity, depths_of, poses_of
 from group3d.depth.stereo import NO_PARALLAX
 from group3d.errors import ViewError
-from group3d.geometry.camera import check_intrinsics
+from group3d.geometry.camera import check_intrinsics, checked_rgb
 from group3d.types import Shot, View
 
 Predict = Callable[[Sequence[View]], list[View]]

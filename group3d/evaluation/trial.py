@@ -91,7 +91,8 @@ class Trial:
         masks = _upright_masks(folder / f"{scan.path.name}.json", recording.turns) if folder else {}
         names = _posed_names(posed, masks if folder else posed.names)
         names = names if folder else evenly_spaced(names, self._protocol.views)
-        keyframes = self._keyframes(self._shots(scan, recording, names))
+        self._reconstructor.reset()
+        keyframes = self._reconstructor.keyframes(self._shots(scan, recording, names))
         scene, used = self._with_masks(keyframes, masks) if folder else self._with_models(keyframes)
         if recording.has_poses:
             objects, scale = list(map(as_box, scene.update())), 1.0
@@ -105,12 +106,6 @@ class Trial:
         for shot in recording.shots(set(names)):
             if shot.role == "keyframe" or self._protocol.support:
                 yield _moved(turned_shot(shot, recording.turns), truth_T_world)
-
-    def _keyframes(self, shots: Iterable[Shot]) -> Iterator[Shot]:
-        self._reconstructor.reset()
-        for shot in shots:
-            yield from self._reconstructor.push(shot)
-        yield from self._reconstructor.flush()
 
     def _with_masks(self, keyframes: Iterable[Shot], masks: dict[str, list[Mask]]) -> tuple[SceneMap, int]:
         if (groups := self._protocol.groups) is None:

@@ -26,11 +26,16 @@ def check_intrinsics(intrinsics: Array, shape: tuple[int, ...]) -> None:
         )
 
 
+def checked_rgb(view: View) -> Array:
+    rgb = view.rgb
+    if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8 or not rgb.size:
+        raise ViewError(f"the image is {rgb.dtype} of shape {rgb.shape}; give uint8 of shape (height, width, 3)")
+    return rgb
+
+
 def checked_depth(view: View) -> Array:
     """The view's depth, or ViewError if anything in the view cannot be mapped."""
-    rgb, depth_m = view.rgb, view.depth_m
-    if rgb.ndim != 3 or rgb.shape[2] != 3 or rgb.dtype != np.uint8:
-        raise ViewError(f"the image is {rgb.dtype} of shape {rgb.shape}; give uint8 of shape (height, width, 3)")
+    rgb, depth_m = checked_rgb(view), view.depth_m
     if depth_m is None:
         raise ViewError("there is no depth image; give depth that is aligned to the colour image")
     if depth_m.ndim != 2 or depth_m.dtype.kind != "f" or min(depth_m.shape) < 2:

@@ -39,6 +39,12 @@ def _tops(cells: Array, rows: Array) -> tuple[Array, Array]:
     return cells[top], np.c_[rows[top, :4], np.minimum.reduceat(rows[order, 4], first)]
 
 
+def strong_count(objects: Sequence[SceneObject]) -> int:
+    """How many of the objects, which come best first, are not faint."""
+    scores = np.array([item.score for item in objects])
+    return int((scores >= FAINT_SHARE * np.percentile(scores, 90)).sum()) if len(scores) else 0
+
+
 def floor_plan(views: Iterable[View], objects: Sequence[SceneObject], groups: Mapping[str, str], title: str) -> bytes:
     """A PNG. `objects` come best first; `groups` gives each label's group."""
     plan = _Plan()
@@ -70,8 +76,7 @@ class _Plan:
         FigureCanvasAgg(figure)
         axes = figure.add_axes((0.07, 0.06, 0.91, 0.86))
         self._draw_scene(axes)
-        bar = FAINT_SHARE * float(np.percentile([item.score for item in objects], 90)) if objects else 0
-        shown = [item for item in objects if item.score >= bar][:MAX_OBJECTS]
+        shown = objects[: min(strong_count(objects), MAX_OBJECTS)]
         for item in shown:
             color, corners = group_color(groups[item.label]), footprint(item.center, item.size, item.yaw)
             axes.add_patch(Polygon(corners, facecolor=(*color, 0.16), edgecolor=color, linewidth=1.7, zorder=3))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from group3d.geometry.boxes import footprint
-from group3d.io.floor_plan import FAINT_SHARE
+from group3d.io.floor_plan import strong_count
 from group3d.io.results import group_color
 from group3d.scene_map import SceneMap
 from group3d.types import Array
@@ -22,6 +22,7 @@ class Scenery:
         self._scene, self.spacing_m, self.frame = scene, spacing_m, scene.frame
         snapshot = scene.snapshot()
         self.objects, self.groups = snapshot.objects, snapshot.groups
+        self.strong = strong_count(self.objects)
         self.object_colors = np.reshape([group_color(snapshot.groups[item.label]) for item in self.objects], (-1, 3))
         self.object_points = [snapshot.whereabouts[item.id].points_m for item in self.objects]
         self.path_m: Array = scene.camera_path()[:, :3, 3]
@@ -38,12 +39,6 @@ class Scenery:
     def cloud(self) -> tuple[Array, Array]:
         """N x 3 points, and their uint8 colours."""
         return self._scene.cloud(self.spacing_m)
-
-    @property
-    def strong(self) -> int:
-        """How many of the objects, which come best first, are not faint."""
-        scores = np.array([item.score for item in self.objects])
-        return int((scores >= FAINT_SHARE * np.percentile(scores, 90)).sum()) if len(scores) else 0
 
     @property
     def roof_m(self) -> float:

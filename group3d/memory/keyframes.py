@@ -56,8 +56,6 @@ def confidence_image(view: View, shape: tuple[int, ...]) -> Array | None:
     """The view's confidence on a keyframe's depth grid."""
     if view.confidence is None:
         return None
-    if np.shape(view.confidence) != np.shape(view.depth_m):  # type: ignore[arg-type]
-        raise ViewError(f"the confidence has shape {np.shape(view.confidence)}; give it the shape of the depth")
     return np.nan_to_num(_resampled(view.confidence, shape).astype(np.float32)).clip(0, 1)
 
 

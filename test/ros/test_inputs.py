@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ from robot import (
     without,
     write_bag,
 )
-from rooms import FURNITURE, assert_finds, assert_same, look_at, render, write_folder
+from rooms import FURNITURE, assert_finds, assert_same, look_at, objects_from, render, write_folder
 
 rclpy = pytest.importorskip("rclpy", reason="needs ROS 2; use scripts/test")
 
@@ -39,7 +40,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
 
-from group3d import Config, SceneMap, read_views
+from group3d import Config, read_views
 from group3d.config import NodeConfig
 from group3d.io.bag import Bag
 from group3d_ros.demo import running
@@ -285,12 +286,7 @@ def test_tf_is_not_interpolated_across_a_gap_or_a_bad_transform(rig, views):
 
 
 def test_one_recording_gives_the_same_objects_as_a_folder_a_bag_and_live_topics(tmp_path, recording, views):
-    def objects(found):
-        scene = SceneMap(Config())
-        for view, (_, masks) in zip(found, recording, strict=True):
-            scene.add(view, masks)
-        return scene.update()
-
+    objects = partial(objects_from, recording)
     expected = objects(read_views(write_folder(tmp_path / "folder", recording)))
     assert_finds(expected, FURNITURE)
     assert_same(
