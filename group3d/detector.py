@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from group3d.config import Config
 from group3d.depth.reconstructor import Reconstructor
 from group3d.errors import ViewError
 from group3d.models.stack import Models, load_models
-from group3d.perception.pipeline import Perception
+from group3d.perception.pipeline import Findings, Perception
 from group3d.scene_map import SceneMap
 from group3d.types import Mask, SceneObject, Shot, View
 
@@ -35,6 +35,7 @@ class Detector:
         self.perception = Perception(config, models or load_models(config), regroup=groups is None)
         self.perception.resume(self.map.vocabulary)
         self._objects: tuple[SceneObject, ...] = ()
+        self._groups = self.map.vocabulary.given_groups
 
     @cached_property
     def _reconstructor(self) -> Reconstructor:
@@ -58,15 +59,24 @@ class Detector:
         """Map the views that wait, take in the LLM's open answers, search earlier views, and return the objects."""
         if "_reconstructor" in vars(self):
             self._map_ready(self._reconstructor.flush())
-        self.perception.catch_up(finish=True).apply(self.map)
+        self._integrate(lambda: self.perception.catch_up(finish=True))
         return self.map.update()
 
     def _map(self, view: View) -> list[Mask]:
-        findings = self.perception.process(view, self._objects)
-        findings.apply(self.map)
+        findings = self._integrate(lambda: self.perception.process(view, self._objects))
         if findings.view and len(self.map) % _VIEWS_BETWEEN_UPDATES == 0:
             self._objects = self.map.update()  # tells the proposer what is unexplained or contested
         return findings.masks
+
+    def _integrate(self, perceive: Callable[[], Findings]) -> Findings:
+        if self.map.vocabulary.given_groups != self._groups:  # the user has regrouped the map
+            self.perception.keep_groups(self.map.vocabulary)
+        try:
+            findings = perceive()
+            findings.apply(self.map)
+        finally:
+            self._groups = self.map.vocabulary.given_groups
+        return findings
 
     def _map_ready(self, shots: list[Shot]) -> list[Mask]:
         masks = []

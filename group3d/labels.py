@@ -18,6 +18,7 @@ _IRREGULAR = {
     "smoothies": "smoothie", "plushies": "plushie", "beanies": "beanie", "menus": "menu", "cpus": "cpu",
     "niches": "niche",
 }  # fmt: skip
+_EYEGLASSES = re.compile(r"(?!.*\b(drinking|wine|beer|water|shot|champagne|cocktail) glasses)((?!of )\S+ )*glasses")
 _ENDINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -45,7 +46,7 @@ def normalize_label(text: str) -> str:
     """Lower case, single spaces, no control characters, singular: `Trash_cans` becomes `trash can`."""
     text = unicodedata.normalize("NFC", text.lower()).replace("_", " ").replace("\u2019", "'")
     words = "".join(c if c.isprintable() else " " for c in text).split()
-    if words:
+    if words and not _EYEGLASSES.fullmatch(" ".join(words)):
         head = words.index("of", 1) - 1 if "of" in words[1:] else -1  # "chests of drawers"
         words[head] = _singular(words[head])
     return " ".join(words)

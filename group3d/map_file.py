@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 
+from group3d.backups import back_up
 from group3d.errors import InputError, first_line
 from group3d.files import replacing
 from group3d.memory.records import FragmentRecords, KeyframeRecords, ObjectRecords
@@ -35,6 +36,7 @@ class Summary(BaseModel):
     groups: list[list[str]]
     objects: list[SceneObject] | None
     """None if the map had changed since its last update."""
+    unfinished: bool = False
 
 
 class _Document(Summary):
@@ -57,14 +59,16 @@ def _checksum(document: str, arrays: dict[str, Array]) -> str:
     return f"{crc:08x}"
 
 
-def write_map(path: Path, records: MapRecords) -> None:
-    check_replaceable(path)
+def write_map(path: Path, records: MapRecords, keep_earlier: bool) -> Path | None:
+    """Returns the backup of the earlier map, if one was made."""
+    backup = back_up(path) if check_replaceable(path) and keep_earlier else None
     views = {"view_names": records.keyframes.names, "cameras": records.keyframes.cameras}
     document = json.dumps(records.summary.model_dump() | views)
     arrays = {name: getattr(getattr(records, name.split(".")[0]), name.split(".")[1]) for name in _ARRAYS}
     metadata = {"format": _FORMAT, "version": str(VERSION), "document": document, "crc32": _checksum(document, arrays)}
     with replacing(path) as partial, partial.open("wb") as file:
         _write_safetensors(file, arrays, metadata)
+    return backup
 
 
 def _write_safetensors(file: BinaryIO, arrays: dict[str, Array], metadata: dict[str, str]) -> None:
@@ -79,11 +83,10 @@ def _write_safetensors(file: BinaryIO, arrays: dict[str, Array], metadata: dict[
     file.writelines([len(text).to_bytes(8, "little"), text, *(array.ravel().data for _, array in ordered)])
 
 
-def check_replaceable(path: Path) -> None:
-    """A damaged map may yet be rescued, and a newer one holds more than this version would write back."""
+def check_replaceable(path: Path) -> bool:
+    """Whether it holds keyframes. A damaged map may yet be rescued, and a newer one holds more than we would write."""
     try:
-        if path.exists() and path.stat().st_size:
-            read_map(path)
+        return bool(path.exists() and path.stat().st_size and read_map(path).keyframes.names)
     except (InputError, OSError) as error:
         raise InputError(f"{str(error).split(';')[0]}; it is not overwritten, so move it away first") from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -13,6 +14,7 @@ from group3d.config import Config
 from group3d.config.mapping import MapSettings
 from group3d.device import resolve_device
 from group3d.errors import InputError, ViewError
+from group3d.files import fingerprint
 from group3d.fusion import budget
 from group3d.fusion.engine import Fusion
 from group3d.fusion.identity import Identities
@@ -21,7 +23,7 @@ from group3d.geometry.cloud import colored_cloud
 from group3d.geometry.mask_depth import fit_to_masks
 from group3d.map_file import MapRecords, Summary, read_map, write_map
 from group3d.memory.fragments import Fragments
-from group3d.memory.keyframes import Keyframes, confidence_image
+from group3d.memory.keyframes import Keyframes, OutOfReachError, confidence_image
 from group3d.memory.records import FragmentRecords, KeyframeRecords, ObjectRecords
 from group3d.memory.vocabulary import Vocabulary
 from group3d.query.ground import Grid
@@ -31,6 +33,8 @@ from group3d.snapshot import Snapshot
 from group3d.types import Array, Mask, SceneObject, View
 
 MAX_MASKS = 1_000
+_MAX_STRAYS = 8
+logger = logging.getLogger(__name__)
 
 
 class SceneMap:
@@ -39,7 +43,6 @@ class SceneMap:
     def __init__(self, config: Config | None = None, groups: Iterable[Iterable[str]] = (), frame: str = "map") -> None:
         self.config, self.frame = config or Config(), frame
         self._device, self._identities = resolve_device(self.config.device), Identities()
-        self.views_added = 0
         self._snapshot: Snapshot | None = None
         """The objects, while nothing has changed. A map that was just loaded has them before any merge."""
         self.clear()
@@ -48,6 +51,11 @@ class SceneMap:
     def clear(self) -> None:
         """Forget all views, names and groups. Ids go on counting."""
         self.vocabulary = Vocabulary()
+        self.views_added, self.unfinished = 0, False
+        """Since it was loaded or cleared; whether the recording that was mapped last broke off."""
+        self._own_files: dict[Path, object] = {}
+        """The files that this map goes on from, each with its fingerprint."""
+        self._out_of_reach: list[tuple[View, Sequence[Mask], str]] = []
         self._remember(None)
         self.set_groups(())
 
@@ -69,8 +77,39 @@ class SceneMap:
         if view.confidence is not None:
             view = fit_to_masks(view, masks)
         self._make_room()
+        try:
+            self._add_keyframe(view, masks, camera)
+        except OutOfReachError:
+            if not self._outvote_first_views(view, masks, camera):
+                raise
+
+    def holds(self, view_name: str, stamp_ns: int, world_T_camera: Array | None) -> bool:
+        """Whether this very view is a keyframe."""
+        if (keyframe := self._latest.get(view_name)) is None or world_T_camera is None:
+            return False
+        same_pose = np.allclose(self.keyframes.world_T_camera(keyframe), world_T_camera, 0, 1e-3)
+        return same_pose and self.keyframes.stamp_ns.array[keyframe] == stamp_ns
+
+    def _outvote_first_views(self, view: View, masks: Sequence[Mask], camera: str) -> bool:
+        """A localisation may start with a wild pose. If more views agree on another place, the map starts there."""
+        if not len(self) == self.views_added <= _MAX_STRAYS:
+            return False
+        here, reach_m = np.asarray(view.world_T_camera), self.keyframes.reach_m
+        agreeing = [held for held in self._out_of_reach if np.abs(held[0].world_T_camera - here).max() < reach_m / 2]
+        self._out_of_reach = agreeing = [*agreeing, (view, masks, camera)]
+        if len(agreeing) <= len(self):
+            return False
+        strays = ", ".join(self.keyframes.names)
+        logger.warning("skipped view %s after all, as the next ones agree on a place far away. They are mapped", strays)
+        self.views_added, self._own_files = 0, {}
+        self._remember(None)
+        for held in agreeing:
+            self._add_keyframe(*held)
+        return True
+
+    def _add_keyframe(self, view: View, masks: Sequence[Mask], camera: str) -> None:
         keyframe = self._latest[view.name] = self.keyframes.add(view, camera)
-        self.views_added += 1
+        self.views_added, self._out_of_reach = self.views_added + 1, []
         self._add_masks(keyframe, masks, confidence_image(view, tuple(self.keyframes.layout.array[keyframe, 1:])))
 
     def add_masks(self, view_name: str, masks: Sequence[Mask]) -> None:
@@ -158,8 +197,12 @@ class SceneMap:
         """Each keyframe's world_T_camera, oldest first."""
         return self.keyframes.world_T_camera()
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write all that is needed to go on. Whatever happens meanwhile, `path` holds the old map or the new one."""
+    def save(self, path: str | PathLike[str], back_up: bool = False) -> Path | None:
+        """Write all that is needed to go on. Whatever happens meanwhile, `path` holds the old map or the new one.
+
+        With `back_up`, a map there that this one does not go on from is copied first, and the copy is returned.
+        """
+        path = Path(path)
         vocabulary, everything = self.vocabulary, np.arange(len(self))
         snapshot = self.snapshot() if self._snapshot or self._merged else None  # saving merges nothing
         summary = Summary(
@@ -170,14 +213,19 @@ class SceneMap:
             wanted=vocabulary.wanted,
             groups=vocabulary.given_groups,
             objects=list(snapshot.objects) if snapshot else None,
+            unfinished=self.unfinished,
         )
         objects = ObjectRecords.of([snapshot.whereabouts[item.id] for item in snapshot.objects] if snapshot else [])
-        write_map(Path(path), MapRecords(summary, *self._records(everything, np.arange(len(self._fragments))), objects))
+        records = MapRecords(summary, *self._records(everything, np.arange(len(self._fragments))), objects)
+        backup = write_map(path, records, back_up and self._own_files.get(path.resolve()) != fingerprint(path))
+        self._own_files[path.resolve()] = fingerprint(path)
+        return backup
 
     @classmethod
     def load(cls, path: str | PathLike[str], config: Config | None = None) -> SceneMap:
         """A saved map, with its own settings but for those that were set in `config`."""
-        records, config = read_map(Path(path)), config or Config()
+        path, config = Path(path), config or Config()
+        as_read, records, ignoring = fingerprint(path), read_map(path), "ignored_labels" in config.model_fields_set
         # The map's settings alone, so that a file can choose no model and no server.
         saved = {name: value for name, value in records.summary.settings.items() if name in MapSettings.model_fields}
         config = type(config)(**saved | config.model_dump(exclude_unset=True))
@@ -186,6 +234,13 @@ class SceneMap:
         for name in records.summary.names:
             scene.vocabulary.add(name)
         scene._remember((records.keyframes, records.fragments))
+        scene.unfinished = records.summary.unfinished
+        ignored = [index for index, name in enumerate(records.summary.names) if ignoring and config.ignores(name)]
+        if (unwanted := np.isin(records.fragments.label, ignored)).any():
+            scene._remember(scene._records(np.arange(len(scene)), np.flatnonzero(~unwanted)))
+            return scene
+        if config.max_keyframes >= len(scene):  # else it is about to lose much of what the file holds
+            scene._own_files[path.resolve()] = as_read
         as_saved = type(config)(**config.model_dump(exclude_unset=True) | saved)
         if (objects := records.summary.objects) is not None and config == as_saved:
             places = dict(zip((item.id for item in objects), records.objects.whereabouts(), strict=True))

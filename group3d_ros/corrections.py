@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from rclpy.serialization import deserialize_message
 
 from group3d.config import NodeConfig
 from group3d.errors import ViewError
-from group3d.geometry.correction import PoseTrack, corrected_pose, latest_run
+from group3d.geometry.correction import PoseTrack, corrected_pose, infer_path_frame, latest_run
 from group3d.geometry.transforms import motion
 from group3d.io.packets import Packet, frame_name, stamp_ns
 from group3d.io.trajectory import Sample
@@ -39,8 +39,12 @@ def _of_path(cdr: bytes) -> _Poses:
 class Corrections:
     """Messages arrive on the executor and are only kept. The map's thread opens the latest."""
 
-    def __init__(self, node: Node, config: NodeConfig, status: Status) -> None:
-        self.frame, self._status = config.path_frame or config.base_frame, status
+    def __init__(
+        self, node: Node, config: NodeConfig, status: Status, fixed_frames: Callable[[str], Sequence[Array]]
+    ) -> None:
+        self.frame, self._status, self._fixed_frames = config.path_frame or config.base_frame, status, fixed_frames
+        self._base_T_path: Array | None = np.eye(4) if config.path_frame else None
+        """Where the path's own frame lies in `frame`, once that is known."""
         self._lock = threading.Lock()  # guards the two below
         self._live: defaultdict[str, PoseTrack] = defaultdict(PoseTrack)
         """By camera, the poses of the path's frame as they were first given."""
@@ -129,9 +133,21 @@ class Corrections:
                 raise ViewError(f"it is in {frame!r}, the map in {map_frame!r}; set map_frame to the SLAM's")
             if len(samples) > 2 * len(by_stamp) or (len(samples) > 1 and len(by_stamp) == 1):
                 raise ViewError("its poses share their stamps; give each the time at which the robot was there")
-            self._path, self._due = PoseTrack(list(by_stamp), [each.matrix for each in by_stamp.values()]), True
+            path = PoseTrack(list(by_stamp), [each.matrix for each in by_stamp.values()])
+            self._path, self._due = self._of_base(path), True
         except ViewError as error:
             self._status.warn(f"ignored the corrected path: {error}")
+
+    def _of_base(self, path: PoseTrack) -> PoseTrack:
+        """A SLAM does not say which of the robot's frames its poses are of."""
+        if self._base_T_path is None:
+            others = self._fixed_frames(self.frame)
+            with self._lock:
+                fits = [infer_path_frame(path, live, others) for live in self._live.values()]
+            self._base_T_path = next((fit for fit in fits if fit is not None), None)
+        if self._base_T_path is None:
+            return path
+        return PoseTrack(path.stamps_ns, list(np.reshape(path.poses, (-1, 4, 4)) @ np.linalg.inv(self._base_T_path)))
 
     def _pose(self, stamp: int, camera: str) -> Array | None:
         """None also for an earlier recording's keyframe, of a camera that this robot does not have."""

@@ -11,7 +11,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,16 +21,32 @@ import typer
 from rclpy.signals import SignalHandlerOptions
 from rich.progress import Progress
 
+from group3d.backups import back_up
 from group3d.config import Config
 from group3d.errors import Group3DError
+from group3d.files import prepare_file
 from group3d.io.floor_plan import floor_plan
 from group3d.io.recording import open_recording, read_views
-from group3d.io.results import prepare_folder, print_objects, write_file, write_objects
+from group3d.io.results import print_objects, write_file, write_objects
+from group3d.map_file import check_replaceable
 from group3d.scene_map import SceneMap
+from group3d.signals import interrupt_once, on_stop_signals
+from group3d.types import SceneObject
 from group3d_ros.player import TOPICS, Player, scene_object
 from group3d_ros.srv import MapFile
 
 _CONFIG = Path(__file__).resolve().parents[1] / "config"
+_SAMPLE_STEP = 3
+_SAMPLE_FURNITURE = [
+    ("table", -2.17, -0.89),
+    ("chair", -1.6, -0.73),
+    ("chair", -2.12, -0.27),
+    ("chair", -2.16, -1.43),
+    ("chair", -2.88, -1.22),
+    ("bowl", -1.86, -1.14),
+    ("door", -3.43, -3.72),
+    ("refrigerator", -1.32, -3.5),
+]
 
 
 def keep_dds_private() -> None:
@@ -52,12 +69,12 @@ def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[Any]]:
         finally:
             process.send_signal(signal.SIGINT)
             try:
-                process.wait(20)
+                process.wait(60)
             except subprocess.TimeoutExpired:
                 process.kill()
 
 
-def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: float) -> None:
+def _play(player: Player, node: subprocess.Popen[Any], source: str, step: int, rate_hz: float) -> None:
     def wait(done: Callable[[], object]) -> None:
         player.spin_until(lambda: done() or node.poll() is not None, math.inf)
         if node.poll() is not None:
@@ -65,7 +82,8 @@ def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: flo
 
     wait(player.connected)
     with Progress(transient=True) as progress:
-        for view in progress.track(read_views(source), open_recording(source, Config()).count, description="Playing"):
+        views, count = islice(read_views(source), 0, None, step), open_recording(source, Config()).count
+        for view in progress.track(views, count and count // step, description="Playing"):
             player.play(view, 1 / rate_hz)
         print("The recording has ended, as the node will remark. Waiting for its models to catch up.")
         task, caught_up = progress.add_task("Mapping"), player.caught_up()
@@ -78,6 +96,25 @@ def _play(player: Player, node: subprocess.Popen[Any], source: str, rate_hz: flo
         wait(mapped)
 
 
+def check_result(objects: Sequence[SceneObject], is_plain_sample: bool) -> None:
+    """A demo that finds nothing, or misses the sample's furniture, has failed."""
+    missing = [
+        label
+        for label, *xy in _SAMPLE_FURNITURE * is_plain_sample
+        if not any(item.label.split()[-1] == label and math.dist(item.center[:2], xy) < 0.25 for item in objects)
+    ]
+    if missing or not objects:
+        raise Group3DError(f"the demo did not find {', '.join(missing) or 'any object'}; see the node's log above")
+
+
+def _start_anew(map_path: Path) -> None:
+    """The node would go on from a map that is there."""
+    prepare_file(map_path)
+    if check_replaceable(map_path):
+        print(f"The earlier map is kept as {back_up(map_path)}")
+    map_path.unlink(missing_ok=True)
+
+
 def demo(
     source: Annotated[str, typer.Argument(help="A scene folder.")] = "sample",
     out: Annotated[Path, typer.Option(help="Where objects.json, map.g3d and map.png go.")] = Path("out/demo"),
@@ -87,10 +124,17 @@ def demo(
 ) -> None:
     """Play a scene to the real node, with the real models."""
     title = open_recording(source, Config()).title
-    prepare_folder(out)
+    is_plain_sample = source == "sample" and depth and not settings
+    step = _SAMPLE_STEP if source == "sample" and depth else 1
+    _start_anew(out / "map.g3d")
     keep_dds_private()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-    settings = [f"map_folder={json.dumps(str(out.resolve()), ensure_ascii=False)}", *(settings or [])]
+    # The sample's views all fit the queue, so that the result does not depend on the computer's speed.
+    own = [
+        f"map_path={json.dumps(str(out.resolve() / 'map.g3d'), ensure_ascii=False)}",
+        *["queue_size=32"] * (step > 1),
+    ]
+    settings = [*own, *(settings or [])]
     overrides = [word for setting in settings for word in ("-p", setting.replace("=", ":=", 1))]
     with contextlib.ExitStack() as stack:
         stack.callback(rclpy.try_shutdown)
@@ -99,7 +143,7 @@ def demo(
         rviz = stack.enter_context(running("rviz2", "-d", str(_CONFIG / "group3d.rviz"))) if has_rviz else None
         player = Player(topics=[topic for topic in TOPICS if depth or topic != "depth"])
         saver = player.create_client(MapFile, "group3d/save_map")
-        _play(player, node, source, rate)
+        _play(player, node, source, step, rate)
         saving = saver.call_async(MapFile.Request(name="map"))
         if not (player.spin_until(saving.done, 120) and saving.result().success):
             raise Group3DError(saving.result().message if saving.done() else "the node did not save its map")
@@ -110,12 +154,14 @@ def demo(
         print_objects(objects)
         print(f"{len(objects)} objects from {player.counts['mapped']} keyframes ({player.counts['skipped']} skipped)")
         print(f"Wrote {out / 'objects.json'}, {out / 'map.g3d'} and {out / 'map.png'}")
+        check_result(objects, is_plain_sample)
         if rviz:
             print("Close RViz to end the demo.")
             rviz.wait()
 
 
 if __name__ == "__main__":
+    on_stop_signals(interrupt_once)
     try:
         typer.run(demo)
     except Group3DError as error:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
@@ -21,6 +22,9 @@ from group3d.types import Array, Shot
 from group3d_ros.status import Status
 from group3d_ros.topics import Topic
 
+if TYPE_CHECKING:
+    from group3d_ros.tf import LiveFrames
+
 _SILENCE_S = 5.0
 
 
@@ -34,6 +38,14 @@ def _transports(node: Node, name: str, transport: str, usual: str) -> list[tuple
         (name, CompressedImage),
     ]
     return [(name, Image)] * (transport in ("auto", "raw")) + packed * (transport != "raw")
+
+
+def _depth_infos(node: Node, prefix: str) -> list[str]:
+    """Its own name, else the CameraInfo beside the depth image, unless that is the colour camera's."""
+    depth = re.sub(r"/compressed(Depth)?$", "", node.resolve_topic_name(f"{prefix}depth"))
+    beside = f"{depth.rpartition('/')[0]}/camera_info"
+    is_own = beside != node.resolve_topic_name(f"{prefix}camera_info")
+    return [f"{prefix}depth_camera_info", *[beside] * is_own]
 
 
 class _Camera:
@@ -57,7 +69,7 @@ class _Camera:
             "image": _transports(node, f"{prefix}image", config.image_transport, "compressed"),
             "depth": [*depths[0], *depths[1]],
             "camera_info": [(f"{prefix}camera_info", CameraInfo)],
-            "depth_camera_info": [(f"{prefix}depth_camera_info", CameraInfo)],
+            "depth_camera_info": [(name, CameraInfo) for name in _depth_infos(node, prefix)],
         }
         if config.pose_source not in ("tf", "none"):
             choices["pose"] = [pose]
@@ -116,11 +128,12 @@ class Inputs:
         self._tf_topics: list[Topic] = []
         frames = self._listen_to_tf()
         listener = Listener(emit, lambda _, cause: status.skip(cause), status.warn, node.get_logger().info, track)
+        self._frames = frames
         self._cameras = [
             _Camera(node, config, frames, status, listener, i) for i in range(1 + len(config.extra_cameras))
         ]
 
-    def _listen_to_tf(self) -> Frames | None:
+    def _listen_to_tf(self) -> LiveFrames | None:
         try:
             from group3d_ros.tf import LiveFrames
         except ImportError as error:
@@ -152,6 +165,10 @@ class Inputs:
             except ViewError:
                 break
         return None
+
+    def fixed_frames(self, frame: str) -> dict[str, Array]:
+        """The pose, in this frame, of each that TF fixes to it. Any thread may call this."""
+        return self._frames.fixed_to(frame) if self._frames else {}
 
     def watch(self) -> None:
         for topic in self._tf_topics:

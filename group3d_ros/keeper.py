@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from group3d.config import NodeConfig
+from group3d.config.mapping import MapSettings
 from group3d.errors import ViewError, first_line
 from group3d.perception.pipeline import Findings
 from group3d.snapshot import Snapshot
@@ -28,7 +29,7 @@ class Keeper:
 
     def __init__(self, config: NodeConfig, status: Status, corrections: Corrections, outputs: Outputs) -> None:
         self.config, self._status, self._corrections, self._outputs = config, status, corrections, outputs
-        self.storage = Storage(config)
+        self.storage = Storage(config, status.inform)
         self.scene = self.storage.open(config)
         self.snapshot = Snapshot(frame=self.scene.frame)
         self.epoch, self.merge_s = 0, 0.0
@@ -36,9 +37,14 @@ class Keeper:
         self.submitted = self.merged = 0
         self._findings: queue.SimpleQueue[tuple[int, Shot | None, Findings]] = queue.SimpleQueue()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
-        self._stale = True
+        self._stale, self._ended = True, threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
+
+    @property
+    def settings(self) -> NodeConfig:
+        """The node's, with those that its map brought along."""
+        return self.config.model_copy(update=self.scene.config.model_dump(include=set(MapSettings.model_fields)))
 
     def submit(self, epoch: int, shot: Shot | None, findings: Findings) -> None:
         self.submitted += findings.view is not None
@@ -51,30 +57,27 @@ class Keeper:
         return future
 
     def stop(self) -> None:
-        """Waits for the last save."""
+        """Waits for the last save, also when called again after a signal broke into it."""
         self._jobs.put(None)
+        self._ended.wait()  # a join that was interrupted once would not wait again
         self._thread.join()
 
     # Jobs for `call`:
 
     def reset(self) -> str:
-        self.storage.set_aside(self.scene)
+        remark = self.storage.set_aside(self.scene)
         wanted = self.scene.vocabulary.wanted
         self.scene.clear()
         self.scene.vocabulary.want(wanted)
-        self._start_over()
-        return "the map is empty"
+        return "the map is empty" + (self._start_over() or remark)
 
     def load(self, path: Path) -> str:
         scene = self.storage.load(path, self.config)
-        self.storage.set_aside(self.scene)
-        self.scene = scene
-        self._start_over()
-        return f"loaded {path.name}, with {len(scene)} keyframes"
+        remark, self.scene = self.storage.set_aside(self.scene), scene
+        return f"loaded {path.name}, with {len(scene)} keyframes" + (self._start_over() or remark)
 
     def save(self, path: Path) -> str:
-        self.scene.save(path)
-        return f"saved {path.name}"
+        return f"saved {path.name}" + self.storage.save(self.scene, path)
 
     def want(self, names: list[str]) -> None:
         self.scene.vocabulary.want(names)
@@ -84,16 +87,26 @@ class Keeper:
         self.scene.reconfigure(**settings)
         self._touch()
 
-    def _start_over(self) -> None:
+    def _start_over(self) -> str:
+        """Returns a remark on where the earlier map is."""
         self.epoch += 1
         self._corrections.forget()
         self.on_new_map()
         self._touch()
+        with self._surviving("saving"):
+            return self.storage.save_if_due(self.scene, 0)
+        return ""
 
     def _touch(self) -> None:
         self._stale = self.storage.unsaved = True
 
     def _run(self) -> None:
+        try:
+            self._serve()
+        finally:
+            self._ended.set()
+
+    def _serve(self) -> None:
         self._step()
         while True:
             try:
@@ -105,7 +118,7 @@ class Keeper:
             if errand is None:
                 break
             self._do(*errand)
-        with self._surviving("saving"):
+        with self._surviving("the last save"):
             self.storage.save_if_due(self.scene, 0)
 
     def _do(self, job: Callable[[], Any], future: Future[Any]) -> None:
@@ -131,7 +144,7 @@ class Keeper:
                 if self._stale:
                     self.snapshot, self._stale = self.scene.snapshot(), False
                     self.merge_s = time.monotonic() - start_s
-                self._outputs.publish(self.snapshot, self.config)
+                self._outputs.publish(self.snapshot, self.settings)
             with self._surviving("saving"):
                 self.storage.save_if_due(self.scene, self.config.save_period_s)
         self.merged += sum(findings.view is not None for *_, findings in batch)

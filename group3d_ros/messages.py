@@ -67,9 +67,10 @@ def marker_messages(item: SceneObject, group: str, frame: str) -> list[Marker]:
     common = {"header": Header(frame_id=frame), "id": item.id, "color": color, "frame_locked": True}
     edges = [_point(*(side * length for side, length in zip(end, item.size, strict=True))) for end in _EDGE_ENDS]
     pose, above = _pose(item.center, item.yaw), _pose((*item.center[:2], item.center[2] + item.size[2] / 2 + 0.08), 0)
+    letters = Vector3(x=0.06, z=0.12)  # RViz 2 takes x for the width of a space
     return [
         Marker(ns="boxes", type=Marker.LINE_LIST, pose=pose, scale=Vector3(x=0.015), points=edges, **common),
-        Marker(ns="labels", type=Marker.TEXT_VIEW_FACING, pose=above, scale=Vector3(z=0.12), text=item.label, **common),
+        Marker(ns="labels", type=Marker.TEXT_VIEW_FACING, pose=above, scale=letters, text=item.label, **common),
     ]
 
 

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import rclpy
@@ -21,7 +22,9 @@ from std_msgs.msg import Header
 
 from group3d.config import LIVE_SETTINGS, NodeConfig
 from group3d.errors import Group3DError, first_line
-from group3d_ros import parameters, services
+from group3d.signals import interrupt_once, on_stop_signals
+from group3d_ros import services
+from group3d_ros.parameters import Parameters
 from group3d_ros.status import Status
 
 if TYPE_CHECKING:
@@ -31,6 +34,21 @@ if TYPE_CHECKING:
 SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
 
 
+def _transition(step: Callable[[Any], None]) -> Callable[[Any, Any], Any]:
+    """A lifecycle callback that logs why it fails. rclpy would swallow that."""
+
+    def callback(node: Any, state: Any) -> Any:
+        try:
+            step(node)
+        except Exception as error:
+            cause = str(error) if isinstance(error, Group3DError) else traceback.format_exc()
+            node.get_logger().error(f"{step.__name__.removeprefix('on_')} failed: {cause}")
+            return FAILURE
+        return SUCCESS
+
+    return callback
+
+
 class Group3DNode(LifecycleNode):  # type: ignore[misc]
     """Configuring loads the map, and the models unless `models` are given. Activating subscribes to the camera."""
 
@@ -38,8 +56,8 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
         super().__init__("group3d", **options)
         self._given_models = models
         self._session: Session | None = None
-        self._status = Status(self.get_logger().warning)
-        parameters.declare(self)
+        self._status = Status(self.get_logger().warning, self.get_logger().info)
+        self._settings = Parameters(self)
         self.add_on_set_parameters_callback(self._on_set_parameters)
         services.offer(self, lambda: self._session)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
@@ -47,53 +65,53 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
         self.create_timer(0.25, lambda: self._session and self._session.watch(), clock=wall)
         self.create_timer(1.0, self._report, clock=wall)
 
-    def on_configure(self, state: Any) -> Any:
-        try:
-            self.get_logger().info("loading the models; the first run downloads them")
-            from group3d_ros.session import Session
+    @_transition
+    def on_configure(self) -> None:
+        self.get_logger().info("loading the models; the first run downloads them")
+        from group3d_ros.session import Session
 
-            self._session = Session(self, parameters.read(self), self._status, self._given_models)
-        except Exception as error:  # rclpy would swallow it
-            self.get_logger().error(str(error) if isinstance(error, Group3DError) else traceback.format_exc())
-            return FAILURE
-        return SUCCESS
+        self._session = Session(self, self._settings, self._status, self._given_models)
 
-    def on_activate(self, state: Any) -> Any:
+    @_transition
+    def on_activate(self) -> None:
         assert self._session
         self._session.activate()
         self.get_logger().info("mapping")
-        return SUCCESS
 
-    def on_deactivate(self, state: Any) -> Any:
+    @_transition
+    def on_deactivate(self) -> None:
         assert self._session
         self._session.deactivate()
-        return SUCCESS
 
-    def on_cleanup(self, state: Any) -> Any:
+    @_transition
+    def on_cleanup(self) -> None:
         self.release(wait=True)
+        self._settings.show(self._settings.read())
         gc.collect()
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
-        return SUCCESS
 
     on_shutdown = on_error = on_cleanup
 
-    def release(self, wait: bool) -> None:
-        """Undo activation and configuration, and save the map. Without `wait`, a busy model is left to itself."""
-        if self._session:
-            self._session.close(wait)
+    def release(self, wait: bool) -> bool:
+        """Undo activation and configuration, and say whether the map is safe. Without `wait`, a busy model is left."""
+        saved = self._session.close(wait) if self._session else True
         self._session = None
+        return saved
 
     def _on_set_parameters(self, changes: list[Parameter]) -> SetParametersResult:
+        if self._settings.showing:
+            return SetParametersResult(successful=True)
         ours = {change.name: change.value for change in changes if change.name in NodeConfig.model_fields}
         if self._session and (fixed := sorted(ours.keys() - LIVE_SETTINGS)):
             return SetParametersResult(successful=False, reason=f"{fixed[0]} is read on configure; clean up first")
         try:
-            config = parameters.read(self, **ours)
+            config = self._settings.read(**ours)
             if self._session and ours:
                 self._session.configure(config, {name: getattr(config, name) for name in ours})
         except Group3DError as error:
             return SetParametersResult(successful=False, reason=str(error))
+        self._settings.chosen |= ours
         return SetParametersResult(successful=True)
 
     def _report(self) -> None:
@@ -103,16 +121,8 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
             self._diagnostics.publish(DiagnosticArray(header=header, status=[status]))
 
 
-def _interrupt(number: int, frame: object) -> None:
-    """Ctrl-C under `ros2 launch` arrives twice, and the second must not break into the clean-up."""
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_IGN)
-    raise KeyboardInterrupt
-
-
 def main(models: Models | None = None) -> None:
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, _interrupt)
+    on_stop_signals(interrupt_once)
     node, code = None, 0
     with contextlib.suppress(KeyboardInterrupt):
         try:
@@ -130,11 +140,13 @@ def main(models: Models | None = None) -> None:
             except Exception:  # a fault must not cost the map its last save
                 traceback.print_exc()
         code = 1
+    on_stop_signals(signal.SIG_IGN)
     if node:
-        node.release(wait=False)
+        code = code if node.release(wait=False) else 1
         node.destroy_node()
     rclpy.try_shutdown()
-    sys.stdout.flush()
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        sys.stdout.flush()
     os._exit(code)  # Python's own exit would wait for a model call, or abort inside it
 
 

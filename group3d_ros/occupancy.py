@@ -17,7 +17,9 @@ class Occupancy:
     def __init__(self, node: Node, status: Status) -> None:
         self._status = status
         self._latest: tuple[str, Grid] | None = None
-        self.topic = Topic(node, [("map", OccupancyGrid)], self._receive, 1, latched=True, raw=False)
+        self.topic = Topic(
+            node, [("map", OccupancyGrid), ("rtabmap/map", OccupancyGrid)], self._receive, 1, latched=True, raw=False
+        )
 
     def _receive(self, message: OccupancyGrid) -> None:
         try:

@@ -18,11 +18,12 @@ from visualization_msgs.msg import Marker, MarkerArray
 from group3d.config import NodeConfig
 from group3d.io.overlay import overlay
 from group3d.query.ground import Grid, keepout_grid
-from group3d.query.meaning import denotes
+from group3d.query.search import keepout
 from group3d.snapshot import Snapshot
 from group3d.types import Mask, View
 from group3d_ros import messages
 from group3d_ros.msg import Object, ObjectArray
+from group3d_ros.qos import overriding
 
 MAP_QOS = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
@@ -37,14 +38,18 @@ class Outputs:
         kinds = {"objects": ObjectArray, "markers": MarkerArray, "overlay": Image, "keepout": OccupancyGrid}
         kinds |= {"detections": self._detections and self._detections.TYPE, "cloud": self._cloud and self._cloud.TYPE}
         kinds["keepout_info"] = self._nav2 and self._nav2.CostmapFilterInfo
-        self._publishers = {
-            name: node.create_publisher(kind, f"~/{name}", MAP_QOS) for name, kind in kinds.items() if kind
-        }
+        self._publishers = {name: self._publisher(kind, f"~/{name}") for name, kind in kinds.items() if kind}
         self._sources: dict[str, object] = {}  # what each topic's latest message was made from
         self._view: tuple[View, Sequence[Mask], str] | None = None
         self._built: dict[int, tuple[object, Object, list[Marker]]] = {}
         # Deletions are repeated, so that a viewer that missed a message keeps no ghost.
         self._gone: deque[set[int]] = deque(maxlen=10)
+
+    def _publisher(self, kind: Any, topic: str) -> Any:
+        qos = QoSProfile(depth=MAP_QOS.depth, durability=MAP_QOS.durability)  # overrides are written into it
+        return self._node.create_publisher(
+            kind, topic, qos, qos_overriding_options=overriding(self._node, topic, "publisher")
+        )
 
     def _optional(self, module: str, topic: str) -> ModuleType | None:
         try:
@@ -98,8 +103,7 @@ class Outputs:
         return MarkerArray(markers=markers or [Marker(header=header, action=Marker.DELETEALL)])
 
     def _keep_out(self, snapshot: Snapshot, config: NodeConfig, header: Header) -> None:
-        labels = {label for label in snapshot.groups for name in config.keepout_labels if denotes(name, label)}
-        objects, margin_m = [item for item in snapshot.objects if item.label in labels], config.keepout_margin_m
+        objects, margin_m = keepout(snapshot, config)
         cover = self._occupancy(snapshot.frame) if config.keepout_labels else None
         boxes = sorted((item.center, item.size, item.yaw) for item in objects)
         source = boxes, margin_m, snapshot.frame, cover and (cover.origin, cover.cells.shape)

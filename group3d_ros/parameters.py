@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any
 
 from pydantic.fields import FieldInfo
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 
-from group3d.config import LIVE_SETTINGS, NodeConfig
+from group3d.config import LIVE_SETTINGS, ROS_PARAMETERS, NodeConfig
 from group3d.config.fields import bounds, choices
-
-_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
+from group3d.config.mapping import MapSettings
+from group3d.errors import ConfigError
 
 
 def _descriptor(name: str, field: FieldInfo) -> ParameterDescriptor:
@@ -32,24 +34,45 @@ def _descriptor(name: str, field: FieldInfo) -> ParameterDescriptor:
     return descriptor
 
 
-def _default(field: FieldInfo) -> Any:
-    return (list(field.default) or [""]) if isinstance(field.default, tuple) else field.default
+def _ros_value(value: Any) -> Any:
+    return (list(value) or [""]) if isinstance(value, tuple) else value
 
 
-def declare(node: Node) -> None:
-    """Raises ConfigError for a bad override. ROS itself would pass over a misspelt name in silence."""
-    given = {name: entry.value for name, entry in node._parameter_overrides.items() if not name.startswith(_ROS_OWN)}
-    NodeConfig(**{name: value for name, value in given.items() if value is not None})
-    for name, field in NodeConfig.model_fields.items():
-        node.declare_parameter(name, _default(field), _descriptor(name, field))
+def overrides(node: Node) -> dict[str, Any]:
+    """The values from the command line and parameter files."""
+    return {name: entry.value for name, entry in node._parameter_overrides.items()}
 
 
-def read(node: Node, **changes: Any) -> NodeConfig:
-    """The parameters as a checked config, or ConfigError. Those left alone stay unset, and yield to a saved map's."""
-    values = {name: node.get_parameter(name).value for name in NodeConfig.model_fields}
-    chosen = {
-        name: value
-        for name, value in values.items()
-        if name in node._parameter_overrides or value != _default(NodeConfig.model_fields[name])
-    }
-    return NodeConfig(**{name: value for name, value in (chosen | changes).items() if value is not None})
+def _checked(values: dict[str, Any]) -> NodeConfig:
+    for name, value in values.items():
+        # ROS's YAML makes one such text of names on several lines.
+        if name.endswith("labels") and isinstance(value, str) and re.fullmatch(r"[^,;\[\n]*\S +\S[^,;\n]*", value):
+            raise ConfigError(
+                f"setting {name} is {value[:80]!r}, which may be one name or several; write a list, [a, b]"
+            )
+    return NodeConfig(**{name: value for name, value in values.items() if value is not None})
+
+
+class Parameters:
+    """Those that the user has not set yield to a saved map's settings, and then show those."""
+
+    def __init__(self, node: Node) -> None:
+        """Raises ConfigError for a bad override. ROS itself would pass over a misspelt name in silence."""
+        self._node, self.showing = node, False
+        self.chosen = {name: value for name, value in overrides(node).items() if not name.startswith(ROS_PARAMETERS)}
+        _checked(self.chosen)
+        for name, field in NodeConfig.model_fields.items():
+            node.declare_parameter(name, _ros_value(field.default), _descriptor(name, field))
+
+    def read(self, **changes: Any) -> NodeConfig:
+        """What the user has set as a checked config, or ConfigError."""
+        return _checked(self.chosen | changes)
+
+    def show(self, settings: MapSettings) -> None:
+        """Let the parameters that are not set show the values in use."""
+        names = [name for name in MapSettings.model_fields if name not in self.chosen]
+        self.showing = True
+        try:
+            self._node.set_parameters([Parameter(name, value=_ros_value(getattr(settings, name))) for name in names])
+        finally:
+            self.showing = False

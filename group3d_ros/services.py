@@ -44,7 +44,9 @@ async def _save_map(session: Session, request: Any, response: Any) -> str:
 
 async def _load_map(session: Session, request: Any, response: Any) -> str:
     path = session.keeper.storage.named(request.name)
-    return await _on_map_thread(session, lambda: session.keeper.load(path))
+    message = await _on_map_thread(session, lambda: session.keeper.load(path))
+    session.show_settings()
+    return message
 
 
 async def _reset(session: Session, request: Any, response: Any) -> str:

@@ -21,8 +21,8 @@ def _kind(text: str) -> str:
 
 
 class Status:
-    def __init__(self, log: Callable[[str], object]) -> None:
-        self._log, self._lock = log, threading.Lock()
+    def __init__(self, log: Callable[[str], object], inform: Callable[[str], object] | None = None) -> None:
+        self._log, self.inform, self._lock = log, inform or log, threading.Lock()
         self._counts = Counter(dict.fromkeys(_COUNTS, 0))
         self._causes: Counter[str] = Counter()
         self._problems: dict[str, tuple[float, str]] = {}

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from group3d.config import NodeConfig
 from group3d.errors import ConfigError, InputError
-from group3d.io.results import prepare_folder
+from group3d.files import prepare_file, prepare_folder
 from group3d.scene_map import SceneMap
 
 
 class Storage:
-    def __init__(self, config: NodeConfig) -> None:
+    def __init__(self, config: NodeConfig, inform: Callable[[str], object]) -> None:
+        self._inform = inform
         self.path = Path(config.map_path).expanduser() if config.map_path else None
         self._folder = Path(config.map_folder).expanduser() if config.map_folder else self.path and self.path.parent
         self.unsaved, self._saved_s = False, time.monotonic()
 
     def open(self, config: NodeConfig) -> SceneMap:
         """The map at `map_path`, or a new one."""
+        if self.path:
+            prepare_file(self.path)
         if self.path and self.path.exists():
             return self.load(self.path, config)
-        if self.path:
-            prepare_folder(self.path.parent)
         return SceneMap(config, frame=config.map_frame)
 
     @staticmethod
@@ -45,13 +47,22 @@ class Storage:
             prepare_folder(self._folder)
         return path
 
-    def save_if_due(self, scene: SceneMap, period_s: float) -> None:
-        if self.path and self.unsaved and time.monotonic() - self._saved_s >= period_s:
-            self._saved_s = time.monotonic()
-            scene.save(self.path)
-            self.unsaved = False
+    def save(self, scene: SceneMap, path: Path) -> str:
+        """Returns a remark on the map that was there, if that was another."""
+        if backup := scene.save(path, back_up=True):
+            self._inform(f"the earlier {path.name} is kept as {backup}")
+        return f"; the earlier map is kept as {backup.name}" if backup else ""
 
-    def set_aside(self, scene: SceneMap) -> None:
-        """The map that a reset or a load is about to replace at `map_path`."""
-        if self.path and len(scene):
-            scene.save(self.path.with_name(f"{self.path.stem}.previous.g3d"))
+    def save_if_due(self, scene: SceneMap, period_s: float) -> str:
+        if not (self.path and self.unsaved and time.monotonic() - self._saved_s >= period_s):
+            return ""
+        self._saved_s = time.monotonic()
+        remark, self.unsaved = self.save(scene, self.path), False
+        return remark
+
+    def set_aside(self, scene: SceneMap) -> str:
+        """Save the map that a reset or a load is about to replace. At `map_path`, the next save backs it up."""
+        if self.path or not (self._folder and len(scene)):
+            return self.save_if_due(scene, 0)
+        self.save(scene, self.named("replaced"))
+        return "; the earlier map is kept as replaced.g3d"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import deque
 from functools import partial
@@ -92,6 +93,15 @@ class LiveFrames(Frames):
         pose = tf_transformations.quaternion_matrix([getattr(found.rotation, axis) for axis in "xyzw"])
         pose[:3, 3] = found.translation.x, found.translation.y, found.translation.z
         return pose
+
+    def fixed_to(self, frame: str) -> dict[str, Array]:
+        """The pose, in this frame, of each that only static links part from it."""
+        poses = {}
+        for other in {name for link in list(self.parents.items()) for name in link}:
+            with contextlib.suppress(ViewError):
+                if not any(child in self._newest for side in self.path(frame, other) for child in side):
+                    poses[other] = self.lookup(frame, other, 0)
+        return poses
 
     def _why_not(self, target: str, source: str, stamp: int) -> ViewError:
         name = f"TF from {target!r} to {source!r}"

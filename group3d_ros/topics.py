@@ -12,6 +12,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from group3d.io.packets import Packet
+from group3d_ros.qos import overriding
 
 _RATE_WINDOW_NS = 2_000_000_000
 
@@ -84,7 +85,14 @@ class Topic:
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
             )
             receive = partial(self._receive, self.name, type_name(kind))
-            self._subscriptions[key] = self._node.create_subscription(kind, name, receive, qos, raw=self._raw)
+            self._subscriptions[key] = self._node.create_subscription(
+                kind,
+                name,
+                receive,
+                qos,
+                raw=self._raw,
+                qos_overriding_options=overriding(self._node, name, "subscription"),
+            )
 
     def _receive(self, name: str, kind: str, message: Any) -> None:
         self.heard = self.published = True

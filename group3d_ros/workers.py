@@ -157,6 +157,8 @@ class Workers:
                 self._in_hand = False
             for role, cause in self._perception.problems.items():
                 self._status.warn(f"going on without the {role}: {cause}")
+            if blindness := self._perception.blindness:
+                self._status.warn(blindness)
 
     def _prepare_queries(self) -> None:
         try:

@@ -57,7 +57,7 @@ CAMERA_TOPICS = {
     "camera_info": "The colour camera's CameraInfo. By default beside `image`",
     "depth": "The depth image",
     "unaligned_depth": "A depth image that is read while `depth` has no publisher",
-    "depth_camera_info": "The depth camera's CameraInfo, if depth is not aligned to colour",
+    "depth_camera_info": "The depth camera's CameraInfo, if depth is not aligned to colour. By default beside `depth`",
     "camera_pose": "PoseStamped of the colour camera's optical frame",
 }
 # For each argument: the node's name for the topic, and what it is.
@@ -123,6 +123,7 @@ def _nodes(context: LaunchContext) -> list[Node]:
         remappings=remappings + robot,
         output="screen",
         emulate_tty=True,
+        sigterm_timeout="300",  # after the usual 5 s and 5 s more, a large map's last save would be killed
     )
     rviz = Node(
         package="rviz2",

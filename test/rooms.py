@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
@@ -146,19 +147,17 @@ def assert_finds(objects, things, within_m=0.08):
 
 
 def assert_same(these, those, within_m=0.001, shift=(0, 0, 0)):
-    """The same labels and boxes, ids aside."""
+    """The same objects, ids and stamps aside."""
     assert sorted(o.label for o in these) == sorted(o.label for o in those)
+    left = list(those)
     for item in these:
-        gaps = [
-            np.abs(
-                np.r_[
-                    np.subtract([o.center, o.min, o.max], [item.center, item.min, item.max]).ravel()
-                    - np.tile(shift, 3),
-                    np.subtract(o.size, item.size),
-                    o.score - item.score,
-                ]
-            ).max()
-            for o in those
-            if o.label == item.label
-        ]
-        assert min(gaps) <= within_m, item
+        twin = min((o for o in left if o.label == item.label), key=lambda o: _gap(o, item, shift))
+        left.remove(twin)
+        assert _gap(twin, item, shift) <= within_m, (item, twin)
+        assert twin.views == item.views and twin.labels == pytest.approx(item.labels, abs=within_m), (item, twin)
+
+
+def _gap(one, other, shift):
+    places = np.subtract([one.center, one.min, one.max], [other.center, other.min, other.max]) - shift
+    corner_m = (one.yaw - other.yaw) * np.hypot(*one.size[:2]) / 2
+    return np.abs([*places.ravel(), *np.subtract(one.size, other.size), corner_m, one.score - other.score]).max()

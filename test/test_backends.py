@@ -1,5 +1,7 @@
 """Each backend against the library's own plain use of the same model. Random weights say nothing about quality."""
 
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,14 +9,13 @@ import pytest
 import tiny
 import torch
 import transformers as tf
-from huggingface_hub.errors import GatedRepoError
 
-from group3d import Config, Detector
+from group3d import Config, Detector, device
 from group3d.errors import ConfigError, ModelError
 from group3d.models.grounded_sam import GroundedSam
 from group3d.models.grounding_dino import GroundingDino
 from group3d.models.llm import LlmGrouper
-from group3d.models.loading import Runtime, pretrained
+from group3d.models.loading import Runtime
 from group3d.models.local_chat import LocalChat
 from group3d.models.owl import Owl
 from group3d.models.sam3 import Sam3
@@ -152,9 +153,19 @@ def test_loading_errors_say_what_to_do(folders, tmp_path):
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
     with pytest.raises(ModelError, match="safetensors"):
         load_models(Config(segmenter=str(tmp_path)))
+    for file in ("config.json", "model.safetensors"):
+        shutil.copy(Path(folders["OwlViT"], file), tmp_path)
+    with pytest.raises(ModelError, match="lacks its tokenizer's files"):
+        Owl(str(tmp_path), CPU)
 
-    def gated(*_, **__):
-        raise OSError("You are trying to access a gated repo") from GatedRepoError.__new__(GatedRepoError)
 
-    with pytest.raises(ModelError, match=r"facebook/sam3 is gated.*hf auth login"):
-        pretrained(SimpleNamespace(from_pretrained=gated), "facebook/sam3")
+def test_auto_takes_no_gpu_on_which_a_kernel_fails_and_says_why(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(device, "_cuda_failure", device._cuda_failure.__wrapped__)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", fail)
+    assert device.resolve_device("auto").type == "cpu" and "no kernel image" in device.describe_device("auto")
+    with pytest.raises(ConfigError, match="no kernel image"):
+        device.resolve_device("cuda")

@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import fields
@@ -8,9 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 from pycocotools import mask as coco
-from rooms import FURNITURE, assert_finds, write_folder
+from rooms import FURNITURE, assert_finds, assert_same, write_folder
 
-from group3d import SceneMap, SceneObject, cli
+from group3d import Config, SceneMap, SceneObject, cli
+from group3d.cli.settings import gather_config
+from group3d.errors import ConfigError
 
 
 @pytest.fixture
@@ -80,6 +84,72 @@ def test_a_map_is_continued_and_queried(run, scene, tmp_path):
     assert [round(hit["object"]["center"][0]) for hit in hits] == [-1, 1] and "yaw" in hits[0]["approach"]
     assert "table" in run("query", tmp_path / "map.g3d", "table")[1].out
     assert "Nothing in the map" in run("query", tmp_path / "map.g3d", "couch")[1].out
+
+
+def test_a_map_in_the_way_is_kept_and_the_note_says_where(run, scene, tmp_path, caplog):
+    detect = "detect", scene, "--masks", scene / "masks.json", "--out", tmp_path
+    run(*detect)
+    first = (tmp_path / "map.g3d").read_bytes()
+    run(*detect, "--set", "min_views=99", "--set", "max_depth_m=7")
+    assert (tmp_path / "map.previous.g3d").read_bytes() == first and "map.previous.g3d" in caplog.text
+    run(*detect, "--map", tmp_path / "map.g3d")
+    assert len(list(tmp_path.glob("*.g3d"))) == 2
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, MemoryError])
+def test_what_was_mapped_outlasts_a_stop_and_the_rest_follows(run, scene, tmp_path, monkeypatch, stop):
+    def add_then_stop(scene_map, view, *arguments, add=SceneMap.add):
+        add(scene_map, view, *arguments)
+        if view.name == "4" and stop is MemoryError:
+            raise MemoryError
+        if view.name == "4":
+            signal.raise_signal(stop)
+            signal.raise_signal(stop)
+
+    detect = "detect", scene, "--masks", scene / "masks.json", "--out"
+    with monkeypatch.context() as patch, contextlib.suppress(MemoryError):
+        patch.setattr(SceneMap, "add", add_then_stop)
+        assert run(*detect, tmp_path)[0] == 128 + stop
+    assert len(SceneMap.load(tmp_path / "map.g3d")) == 5
+    assert run(*detect, tmp_path, "--map", tmp_path / "map.g3d")[0] == run(*detect, tmp_path / "whole")[0] == 0
+    assert_same(SceneMap.load(tmp_path / "map.g3d").update(), SceneMap.load(tmp_path / "whole/map.g3d").update())
+
+
+def test_finding_nothing_is_a_warning(run, scene, tmp_path, caplog):
+    document = json.loads((scene / "masks.json").read_text())
+    (scene / "masks.json").write_text(json.dumps(document | {"annotations": []}))
+    assert run("detect", scene, "--masks", scene / "masks.json", "--out", tmp_path)[0] == 0
+    assert "no object was found" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "labels:\n  - chair\n  - table",
+        "labels: |\n  chair\n  table",
+        "labels: chair,\n  table",
+        "/**/group3d:\n  ros__parameters: {labels: [chair, table], autostart: true, use_sim_time: true}",
+        "robot:\n  group3d:\n    ros__parameters: {labels: [chair, table]}\n  amcl:\n    ros__parameters: {alpha1: 1}",
+    ],
+)
+def test_settings_files_as_users_write_them(tmp_path, text):
+    (tmp_path / "c.yaml").write_text(text)
+    assert gather_config(tmp_path / "c.yaml", []) == Config(labels=["chair", "table"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("labels:\n  chair\n  table", "line 2 has several lines"),
+        ("labels: " + "[" * 3000 + "]" * 3000, "nested too deeply"),
+        ("a: 2027-13-45", "cannot read"),
+    ],
+    ids=["lines", "deep", "date"],
+)
+def test_unclear_settings_files_are_refused(tmp_path, text, cause):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=cause):
+        gather_config(tmp_path / "c.yaml", [])
 
 
 def test_a_damaged_map_in_the_way_stops_detect_before_the_work(run, scene, tmp_path):

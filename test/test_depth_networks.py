@@ -16,7 +16,7 @@ from textured import depth_errors
 
 from group3d import Config
 from group3d.depth.monocular import DepthNetwork
-from group3d.depth.multiview import load_window_network
+from group3d.depth.multiview import _on_one_canvas, load_window_network
 from group3d.depth.reconstructor import Reconstructor, reconstruct
 from group3d.errors import ModelError
 from group3d.geometry.transforms import check_rigid
@@ -126,3 +126,9 @@ def test_a_window_network_answers_for_upright_and_sideways_views(tmp_path, monke
     save_model(torch.nn.Linear(1, 1), str(tmp_path / "model.safetensors"))
     with pytest.raises(ModelError, match=r"lacks \d+ tensors"):
         load_window_network(config)
+
+
+def test_a_portrait_image_is_padded_for_a_network_that_takes_none():
+    canvas, ((rows, columns),) = _on_one_canvas([np.zeros((640, 480, 3), np.uint8)], 518, portrait=False)
+    assert canvas.shape == (1, 518, 518, 3) and not canvas[0, rows, columns].any() and canvas[0, :, 0].all()
+    assert _on_one_canvas([np.zeros((480, 640, 3), np.uint8)], 518, portrait=False)[0].shape == (1, 392, 518, 3)

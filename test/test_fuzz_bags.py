@@ -162,10 +162,11 @@ def read_damaged(source, folder, rounds, **settings):
     ],
 )
 def test_damaged_bags(tmp_path, form, compression):
-    path = write_bag(tmp_path / "run", drive([view for view, _ in record(width=16)[:4]], "tf"), form, compression)
+    width = 320 if compression == "file" else 16  # so that the file has several blocks, each all or nothing
+    path = write_bag(tmp_path / "run", drive([view for view, _ in record(width=width)[:4]], "tf"), form, compression)
     source = path if path.is_file() else next(file for file in path.iterdir() if file.suffix != ".yaml")
     with within(50):
-        assert read_damaged(source, tmp_path, 40) or compression == "file"  # which is one block, all or nothing
+        assert read_damaged(source, tmp_path, 40) > 10
 
 
 def test_damaged_bags_of_real_robots(tmp_path, test_data):

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from rooms import FURNITURE, Thing, assert_finds, assert_same, look_at, mapped, noisy_room, orbit, record
+from rooms import FURNITURE, Thing, assert_finds, assert_same, look_at, mapped, moved, noisy_room, orbit, record
 from scipy.spatial.transform import Rotation
 
 from group3d import Config, Mask, SceneMap
 from group3d.errors import InputError, ViewError
 from group3d.fusion import budget
-from group3d.geometry.correction import PoseTrack, corrected_pose, latest_run
+from group3d.geometry.correction import PoseTrack, corrected_pose, infer_path_frame, latest_run
 from group3d.geometry.transforms import motion
 
 TABLE, BOWL, CHAIR, OTHER_CHAIR = FURNITURE
@@ -164,8 +164,44 @@ def test_dropping_the_views_that_saw_through_a_thing_does_not_bring_it_back(reco
 
 def test_a_crowded_place_is_thinned_long_before_the_budget(monkeypatch):
     monkeypatch.setattr(budget, "MAX_KEYFRAMES_PER_PLACE", 16)
-    scene = mapped(noisy_room(0, 5) * 30)
-    assert len(scene) < 90 and scene.update()
+    recording, scene, most = record(poses=orbit(5, 1.9)), mapped([]), 0
+    for step in recording * 30:
+        scene.add(*step)
+        most = max(most, len(scene))
+    assert most == 16 and len(scene.update()) == len(mapped(recording).update())
+
+
+def test_no_place_outgrows_its_limit_when_the_camera_visits_several(monkeypatch):
+    monkeypatch.setattr(budget, "MAX_KEYFRAMES_PER_PLACE", 16)
+    scene, most = mapped([]), 0
+    for step in noisy_room(0, 5) * 30:
+        scene.add(*step)
+        cameras_m = scene.camera_path()[:, :3, 3]
+        most = max(most, (np.abs(cameras_m - cameras_m[:, None]) < budget.PLACE_M).all(2).sum(1).max())
+    assert most <= 1.5 * 16
+
+
+@pytest.mark.parametrize("strays", [1, 3])
+def test_wild_first_poses_cost_no_good_view(recording, strays, caplog):
+    scene, refused = mapped([]), 0
+    for step in moved(recording[:strays], (1e5, 0, 0)) + recording + moved(recording[:2], (1e5, 0, 0)):
+        try:
+            scene.add(*step)
+        except ViewError:
+            refused += 1
+    assert (len(scene), refused) == (12, strays + 2) and "skipped view 0" in caplog.text
+    assert_same(scene.update(), mapped(recording).update())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_frame_of_a_slams_path_is_inferred_in_spite_of_its_corrections(seed):
+    rng, stamps = np.random.default_rng(seed), [step * 10**9 for step in range(20)]
+    live = PoseTrack(stamps, [transform(rng.uniform(-3, 3), rng.normal(size=3)) for _ in stamps])
+    frames = [transform(0.3, (0.2, 0, 0.5)), transform(0, (-0.1, 0, -0.05))]
+    for base_T_frame in (np.eye(4), *frames, transform(0, (0, 0, -0.08))):
+        poses = [transform(0.01 * i, (0.05 * i, 0, 0)) @ pose @ base_T_frame for i, pose in enumerate(live.poses)]
+        np.testing.assert_allclose(infer_path_frame(PoseTrack(stamps, poses), live, frames), base_T_frame, atol=1e-9)
+    assert infer_path_frame(PoseTrack(stamps, [transform(0, (1, 0, 0)) @ p for p in live.poses]), live, frames) is None
 
 
 def test_a_map_whose_objects_need_every_keyframe_refuses_more(recording):

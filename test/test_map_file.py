@@ -13,6 +13,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from group3d import Config, Mask, SceneMap, map_file
+from group3d.backups import MAX_BACKUPS
 from group3d.errors import InputError
 from group3d.fusion.engine import Fusion
 
@@ -180,3 +181,24 @@ def test_running_out_of_room_keeps_the_last_good_map(saved, recording):
 
     assert os.waitpid(in_child(work), 0)[1] == 0
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_names_that_are_ignored_on_loading_go_and_the_whole_map_is_kept(tmp_path, recording):
+    (scene := mapped(recording, extra_labels="person")).add_masks("0", [Mask("person", 1, recording[0][1][0].pixels)])
+    scene.update()
+    scene.save(path := tmp_path / "map.g3d")
+    assert SceneMap.load(path, Config(ablate="changes")).vocabulary.names == scene.vocabulary.names
+    loaded = SceneMap.load(path, Config(ignored_labels="chair,person"))
+    assert_finds(loaded.update(), FURNITURE[:2])
+    assert SceneMap.load(loaded.save(path, back_up=True)).update() == scene.update()
+
+
+def test_backups_are_bounded_and_keep_the_earliest_and_the_largest(tmp_path, recording):
+    path, sizes = tmp_path / "home.g3d", [2, 12, *[1] * 15, 3]
+    for step, size in enumerate(sizes):
+        scene = mapped(moved(recording[:size], (step, 0, 0)))
+        assert bool(scene.save(path, back_up=True)) == (step > 0)
+        assert scene.save(path, back_up=True) is SceneMap.load(path).save(path, back_up=True) is None
+    keyframes = {entry.stem: len(SceneMap.load(entry)) for entry in tmp_path.iterdir()}
+    assert len(keyframes) == 1 + MAX_BACKUPS
+    assert [keyframes[f"home{end}"] for end in ("", ".previous", ".previous-1", ".previous-2")] == [3, 1, 2, 12]

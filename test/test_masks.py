@@ -73,3 +73,11 @@ def test_a_small_file_of_vast_masks_is_refused_before_it_is_decoded(tmp_path):
     (tmp_path / "masks.json").write_text(json.dumps(document | {"annotations": document["annotations"] * 1000}))
     with pytest.raises(InputError, match="over 4 GB"):
         read_masks(tmp_path / "masks.json")
+
+
+@pytest.mark.parametrize("empty", [[], [[]], [[1, 1, 2, 2]], None])
+def test_an_annotation_without_a_mask_is_skipped(tmp_path, empty, caplog):
+    document = json.loads((path := coco_file(tmp_path, [[1, 0, 3, 0, 3, 4]])).read_bytes())
+    document["annotations"].insert(0, document["annotations"][0] | {"segmentation": empty})
+    path.write_text(json.dumps(document))
+    assert len(read_masks(path)["007"]) == 1 and "skipped 1 annotations" in caplog.text

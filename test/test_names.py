@@ -14,6 +14,8 @@ from group3d.models.table import TABLE, TableGrouper
 UNHARMED = [
     "bus",
     "glass",
+    "glasses",
+    "reading glasses",
     "stairs",
     "children's chair",
     "washer/dryer",
@@ -23,7 +25,7 @@ UNHARMED = [
     "café",
 ]
 CHANGED = {"Trash_can": "trash can", "boxes": "box", "shelves": "shelf", " Potted  PLANTS\n": "potted plant",
-           "benches": "bench", "vases": "vase", "glasses": "glass", "stoves": "stove", "batteries": "battery",
+           "benches": "bench", "vases": "vase", "wine glasses": "wine glass", "stoves": "stove", "batteries": "battery",
            "people": "person", "shoes": "shoe", "cases of water bottles": "case of water bottles"}  # fmt: skip
 
 
@@ -53,7 +55,8 @@ def test_normalising_twice_changes_nothing(text):
         ("<think>maybe a cat, a dog", []),
         ("<think>a cat, or [not]</think>\nbed, pillow", ["bed", "pillow"]),
         ("The main objects in the image are a stove, a sink", ["stove", "sink"]),
-        ("kitchen, living room, oven", ["oven"]),
+        ("kitchen, living room, bedroom, master bathroom, oven", ["oven"]),
+        ("broom, mushroom, room divider, cant hook", ["broom", "mushroom", "room divider", "cant hook"]),
         ("bed, ../../etc/passwd, <script>, a very long ramble about many things", ["bed"]),
         ("a1, b1, c1, d1, e1, f1", ["a1", "b1", "c1", "d1", "e1"]),
     ],
@@ -96,6 +99,30 @@ def test_forbidden_pairs_never_share_a_group_and_pinned_ones_do(order, forbids):
     assert sorted(name for group in groups for name in group) == sorted({name for group in groups for name in group})
     assert any({"e", "f"} <= group for group in groups)
     assert not any(set(pair.split("+")) <= group for pair in forbids for group in groups)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '["chair","coffee table"]',
+        "['chair', 'coffee table']",
+        "('chair', 'coffee table')",
+        "\u201cchair\u201d, \u201ccoffee table\u201d",
+        "chair;coffee table;",
+        "chair\r\ncoffee table\r\n",
+        "- chair\n- coffee table",
+        "chair\uff0ccoffee table",
+        ["chair; coffee table"],
+    ],
+)
+def test_a_list_of_names_is_read_however_it_is_typed(text):
+    assert Config(labels=text).labels == ("chair", "coffee table")
+
+
+def test_a_files_name_is_no_label_and_brackets_within_one_stay():
+    with pytest.raises(ConfigError, match="a file's name"):
+        Config(labels="lists/labels.txt")
+    assert Config(labels="mouse (computer), children's chair").labels == ("mouse (computer)", "children's chair")
 
 
 def test_pairs_overrule_given_groups():

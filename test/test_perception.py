@@ -10,6 +10,7 @@ from rooms import COLORS, FURNITURE, Thing, assert_finds, look_at, orbit, record
 from group3d import Config, Detector, Mask, SceneMap
 from group3d.errors import ConfigError, InputError, ModelError
 from group3d.models.stack import Models
+from group3d.models.table import extended
 
 GIZMO = Thing("gizmo", (0.0, -1.2, 0.3), (0.5, 0.5, 0.6))
 
@@ -117,13 +118,33 @@ def test_a_continued_map_keeps_its_names_and_groups(tmp_path):
     first = detect(record([GIZMO]), starter="none", extra_labels="gizmo")
     first.add_labels(["bowl"])
     first.finish()
-    first.map.set_groups([["gizmo", "widget"]])
+    first.map.set_groups([["gizmo", "widget"], ["bowl", "desk"]])
     first.map.save(tmp_path / "map.g3d")
     scene = SceneMap.load(tmp_path / "map.g3d", Config(device="cpu", labels=[], starter="none", extra_labels="table"))
     second = Detector(models=Models(PaintSegmenter()), scene=scene)
     assert set(second.perception.names) == {"gizmo", "bowl", "table"}
+    for view, _ in record():
+        second.process(view)
     second.finish()
-    assert scene.vocabulary.group_of("gizmo") == {"gizmo", "widget"}
+    assert {"table", "bowl"} <= set(scene.vocabulary.names)
+    assert scene.vocabulary.given_groups == [["gizmo", "widget"], ["bowl", "desk"]]
+
+
+def test_groups_that_are_set_while_mapping_stay_and_new_names_join_them():
+    detector = detect(record([GIZMO, FURNITURE[2]]), extra_labels="gizmo")
+    detector.map.set_groups([["gizmo", "chair"]])
+    for view, _ in record():
+        detector.process(view)
+    detector.finish()
+    assert "table" in detector.map.vocabulary.names and detector.map.vocabulary.given_groups == [["gizmo", "chair"]]
+    assert extended([["a", "b"]], ["c", "d", "e"], [["c", "b", "x"], ["d", "e"]]) == [["a", "b", "c"], ["d", "e"]]
+
+
+def test_many_keyframes_without_a_mask_are_reported_until_there_is_one(recording, caplog):
+    detector = detect(record([]))
+    assert caplog.text.count("nothing was found in the last 10 keyframes") == 1 and detector.perception.blindness
+    detector.process(recording[0][0])
+    assert not detector.perception.blindness
 
 
 def test_a_failing_segmenter_costs_one_view_and_a_failing_proposer_none(recording):

@@ -11,7 +11,7 @@ from group3d.config import Config
 from group3d.errors import InputError
 from group3d.geometry.boxes import footprint
 from group3d.query.ground import Grid, Pose2D, keepout_grid
-from group3d.query.meaning import relevance
+from group3d.query.meaning import _KNOWN, relevance
 
 LABELS = ["chair", "office chair", "sofa", "dining table", "refrigerator", "toilet paper", "gizmo", "bookshelf", "cup"]
 
@@ -37,11 +37,18 @@ def outline(item):
         ("bed", []),
         ("coffee table", []),
         ("giraffe", []),
+        ("find my glasses", []),
     ],
 )
 def test_names_need_no_model(text, expected):
     found = relevance(text, LABELS, None)
     assert sorted(found, key=found.get, reverse=True) == expected
+
+
+@pytest.mark.parametrize("request_", ["{}", "go to the {}", "find my {} please", "where is a {}?"])
+def test_no_name_loses_letters_to_the_words_around_it(request_):
+    for name in sorted(_KNOWN | {"ice maker", "ipad", "place mat", "spotlight", "howitzer", "way sign", "wheat"}):
+        assert relevance(request_.format(name), [name], None) == {name: 1.0}, name
 
 
 @pytest.mark.weights
@@ -52,6 +59,7 @@ def test_names_need_no_model(text, expected):
         ("where can I keep the milk cold?", {"refrigerator"}),
         ("somewhere to take a shower", set()),
         ("giraffe", set()),
+        ("find my glasses", set()),
     ],
 )
 def test_uses_are_understood_with_the_real_encoder(text, expected, encoder=SentenceEncoder(Config().query_model)):  # noqa: B008

@@ -27,11 +27,9 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append((json.loads(self.rfile.read(int(self.headers["Content-Length"]))), key))
         step = server.script.pop(0) if len(server.script) > 1 else server.script[0]
         step = step() if callable(step) else step
-        body = (
-            {"error": {"message": f"bad {key}"}}
-            if isinstance(step, int)
-            else {"choices": [{"message": {"content": step}}]}
-        )
+        step, message = step if isinstance(step, tuple) else (step, f"bad {key}")
+        choice = step if isinstance(step, dict) else {"message": {"content": step}}
+        body = {"error": {"message": message}} if isinstance(step, int) else {"choices": [choice]}
         self.send_response(step if isinstance(step, int) else 200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Location", "/elsewhere")
@@ -74,11 +72,49 @@ def test_a_request_holds_a_small_image_a_schema_and_a_limit_and_not_openais_key(
     assert "sk-" not in key
 
 
-def test_passing_errors_are_retried_and_a_refused_schema_is_dropped(server):
-    proposer = LlmProposer(chat(server, 429, 500, 400, 422, "lamp"), 5)
+@pytest.mark.parametrize(
+    ("refusal", "sent"),
+    [
+        ((422, "response_format is not supported"), {"max_tokens"}),
+        (
+            (400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'"),
+            {"max_completion_tokens", "response_format"},
+        ),
+        (
+            (400, "'max_completion_tokens' is too large. This model's maximum context length is 2048"),
+            {"response_format"},
+        ),
+    ],
+)
+def test_passing_errors_are_retried_and_what_is_refused_by_name_is_dropped(server, refusal, sent):
+    proposer = LlmProposer(chat(server, 429, 500, refusal, "lamp"), 5)
     assert proposer.propose(RED, False) == proposer.propose(RED, False) == ["lamp"]
-    assert ["response_format" in request for request, _ in server.requests] == [True] * 4 + [False] * 2
-    assert "max_completion_tokens" in server.requests[3][0]
+    options = [request.keys() - {"model", "messages"} for request, _ in server.requests]
+    assert options == [{"max_tokens", "response_format"}] * 3 + [sent] * 2
+
+
+@pytest.mark.parametrize(("cause", "tries"), [("m is not a multimodal model", 1), ("maximum context length is 64", 2)])
+def test_any_other_refusal_is_reported_as_it_is(server, cause, tries):
+    with pytest.raises(ModelError, match=cause):
+        chat(server, (400, cause)).ask("?", None, {}, 10)
+    assert len(server.requests) == tries
+
+
+@pytest.mark.parametrize("content", [None, "<think>a chair, or"])
+def test_a_model_that_reasons_until_its_tokens_end_is_reported(server, content):
+    with pytest.raises(ModelError, match="on reasoning; set server_reasoning_effort"):
+        chat(server, {"message": {"content": content}, "finish_reason": "length"}).ask("?", None, {}, 10)
+    chat(server, "lamp", server_reasoning_effort="low").ask("?", None, {}, 10)
+    assert [request.get("reasoning_effort") for request, _ in server.requests] == [None, "low"]
+
+
+def test_images_do_not_pass_through_the_environments_proxy(server, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:  # it never answers
+        for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.server_port}")
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        assert chat(server, "lamp", server_timeout_s=10).ask("?", RED, {}, 10) == "lamp"
 
 
 @pytest.mark.parametrize(("step", "tries"), [(500, 3), (429, 3), (401, 1), (307, 1), (b"<html>", 1), (b"{}", 1)])

@@ -4,12 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from PIL import Image
+from rooms import mapped
 
 from group3d import Mask, SceneMap
 from group3d.cli.show import export, show
 from group3d.errors import InputError
 from group3d.io import viewer
+from group3d.io.floor_plan import draw_labels, floor_plan
+from group3d.io.fonts import font_for
 from group3d.io.ply import read_vertices
 from group3d.io.results import group_color
 from group3d.io.scenery import Scenery
@@ -103,3 +108,12 @@ def test_maps_without_objects_or_views(tmp_path, recording):
     assert np.array(Image.open(tmp_path / "a.png").convert("L")).std() > 20
     with pytest.raises(InputError, match=r"no \.png"):
         show(path, path)
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+@pytest.mark.parametrize("label", ["\u6905\u5b50", "\U000e0100\U0010fffd"], ids=["chinese", "in no font"])
+def test_a_label_is_drawn_in_a_font_that_has_it_or_else_its_id(recording, label):
+    item, axes = replace(mapped(recording).update()[0], label=label), FigureCanvasAgg(Figure()).figure.gca()
+    draw_labels(axes, [item], {label: label})
+    assert axes.texts[0].get_text() == (label if font_for(label) else f"#{item.id}")
+    assert floor_plan([recording[0][0]], [item], {label: label}, label) and not font_for("\U0010fffd")

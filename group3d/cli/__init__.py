@@ -11,6 +11,7 @@ import typer
 
 from group3d.cli import options
 from group3d.cli.benchmark import benchmark
+from group3d.cli.download import download
 from group3d.cli.query import query
 from group3d.cli.show import export, show
 from group3d.errors import Group3DError, InputError
@@ -56,12 +57,12 @@ def detect(
         "pose_topic": pose_topic,
     }
     chosen = gather_config(config, settings or [], **given, **topics, map_frame=map_frame, camera_frame=camera_frame)
-    from group3d.cli.detect import run
+    from group3d.cli.detect import detect as run
 
     run(source, out, masks, groups, map_file, chosen)
 
 
-for command in (query, benchmark, show, export):
+for command in (download, query, benchmark, show, export):
     app.command()(command)
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import logging
 import re
+import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -16,18 +19,22 @@ from rich.progress import track
 from group3d.config import Config
 from group3d.depth.reconstructor import Reconstructor
 from group3d.detector import Detector
+from group3d.device import describe_device
 from group3d.errors import InputError, ModelError, ViewError
+from group3d.files import prepare_file
 from group3d.io.documents import read_groups
 from group3d.io.floor_plan import floor_plan
 from group3d.io.masks import read_masks
 from group3d.io.recording import Recording, open_recording
-from group3d.io.results import prepare_folder, print_objects, write_file, write_objects
+from group3d.io.results import print_objects, write_file, write_objects
 from group3d.map_file import check_replaceable
 from group3d.models.table import with_newcomers
 from group3d.scene_map import SceneMap
-from group3d.types import Shot, View
+from group3d.signals import deferred_stop
+from group3d.types import Mask, Shot, View
 
 _MAX_WARNINGS = 10
+_SAVE_PERIOD_S = 60.0
 _GIVE_UP_AFTER = 5  # a model that fails on each of the first views will fail on all
 logger = logging.getLogger(__name__)
 
@@ -35,7 +42,6 @@ logger = logging.getLogger(__name__)
 @dataclass
 class _Tally:
     used: int = 0
-    mapped: int = 0
     skipped: int = 0
     first: dict[str, str] = field(default_factory=dict)
     """The first view with each kind of cause."""
@@ -53,19 +59,66 @@ class _Tally:
         return [self.first[kind] + f" (and {n - 1} more like it)" * (n > 1) for kind, n in self.kinds.most_common()]
 
 
-def _keyframes(recording: Recording, only: Collection[str] | None, scene: SceneMap) -> Iterator[Shot]:
-    """The recording's keyframes, with the depth and poses that they lack."""
-    reconstructor, console, continued = Reconstructor(scene.config), Console(stderr=True), len(scene) > 0
-    hidden = not console.is_terminal
-    total = None if hidden else recording.count
+class _Run:
+    """One recording into one map, which is saved as it grows and when the work ends, however that comes about."""
 
-    def placeable(shot: Shot) -> Shot:
-        if continued and shot.world_T_camera is None:
-            raise InputError("a recording without poses has no place in a saved map; leave out --map")
-        return shot
+    def __init__(self, recording: Recording, scene: SceneMap, map_path: Path) -> None:
+        self.recording, self.scene, self.map_path = recording, scene, map_path
+        self.tally, self.names = _Tally(), set[str]()
+        self.signals: list[int] = []
+        self._resuming, self._saved_s = scene.unfinished, time.monotonic()
 
-    shots = track(recording.shots(only), "Mapping", total, console=console, transient=True, disable=hidden)
-    return reconstructor.keyframes(map(placeable, shots))
+    def feed(self, only: Collection[str] | None, process: Callable[[View], object]) -> None:
+        """Process each usable view, until a signal comes."""
+        self.scene.unfinished = True
+        for shot, future in _read_ahead(self._keyframes(only)):
+            if self.signals:
+                return
+            self.names.add(shot.name)
+            if self._resuming and self.scene.holds(shot.name, shot.stamp_ns, shot.world_T_camera):
+                self.tally.used += 1
+            else:
+                self._map(shot, future, process)
+            if time.monotonic() - self._saved_s > _SAVE_PERIOD_S:
+                self.save_progress()
+        self.scene.unfinished = False
+
+    def save_progress(self) -> None:
+        if self.scene.views_added and self.scene.vocabulary.names:
+            self.save()
+
+    def save(self) -> None:
+        if backup := self.scene.save(self.map_path, back_up=True):
+            logger.info("the earlier %s is kept as %s", self.map_path.name, backup)
+        self._saved_s = time.monotonic()
+
+    def _keyframes(self, only: Collection[str] | None) -> Iterator[Shot]:
+        """The recording's keyframes, with the depth and poses that they lack."""
+        reconstructor, console, continued = Reconstructor(self.scene.config), Console(stderr=True), len(self.scene) > 0
+        hidden = not console.is_terminal
+        total = None if hidden else self.recording.count
+
+        def placeable(shot: Shot) -> Shot:
+            if continued and shot.world_T_camera is None:
+                raise InputError("a recording without poses has no place in a saved map; leave out --map")
+            return shot
+
+        shots = track(self.recording.shots(only), "Mapping", total, console=console, transient=True, disable=hidden)
+        return reconstructor.keyframes(map(placeable, shots))
+
+    def _map(self, shot: Shot, future: Future[View], process: Callable[[View], object]) -> None:
+        scene, tally = self.scene, self.tally
+        try:
+            view = future.result()
+            if len(scene) and shot.frame != scene.frame:
+                raise ViewError(f"its pose is in {shot.frame!r}, the map in {scene.frame!r}; give poses in that frame")
+            scene.frame = shot.frame
+            process(view)
+            tally.used += 1
+        except (ViewError, ModelError) as error:
+            tally.skip(shot.name, error)
+            if tally.skipped == _GIVE_UP_AFTER and not tally.used and isinstance(error, ModelError):
+                raise
 
 
 def _read_ahead(shots: Iterable[Shot]) -> Iterator[tuple[Shot, Future[View]]]:
@@ -79,69 +132,71 @@ def _read_ahead(shots: Iterable[Shot]) -> Iterator[tuple[Shot, Future[View]]]:
         yield from waiting
 
 
-def _feed(shots: Iterable[Shot], scene: SceneMap, process: Callable[[View], object]) -> tuple[_Tally, set[str]]:
-    """Process each usable view. Returns the counts, and the names that came."""
-    tally, names = _Tally(), set()
-    for shot, future in _read_ahead(shots):
-        names.add(shot.name)
-        try:
-            view = future.result()
-            if len(scene) and shot.frame != scene.frame:
-                raise ViewError(f"its pose is in {shot.frame!r}, the map in {scene.frame!r}; give poses in that frame")
-            scene.frame, before = shot.frame, scene.views_added
-            process(view)
-            tally.used, tally.mapped = tally.used + 1, tally.mapped + scene.views_added - before
-        except (ViewError, ModelError) as error:
-            tally.skip(shot.name, error)
-            if tally.skipped == _GIVE_UP_AFTER and not tally.used and isinstance(error, ModelError):
-                raise
-    return tally, names
-
-
-def _with_models(recording: Recording, scene: SceneMap, groups: list[list[str]] | None) -> _Tally:
-    detector = Detector(groups=groups, scene=scene)
-    tally, _ = _feed(_keyframes(recording, None, scene), scene, detector.process)
-    detector.finish()
+def _with_models(run: _Run, detector: Detector) -> None:
+    run.feed(None, detector.process)
+    if not run.signals:
+        detector.finish()
     if detector.perception.problems and not detector.perception.names:
         raise ModelError(next(iter(detector.perception.problems.values())))
-    return tally
 
 
-def _with_masks(recording: Recording, scene: SceneMap, groups: list[list[str]] | None, masks_file: Path) -> _Tally:
-    masks, known = read_masks(masks_file), scene.vocabulary
+def _with_masks(run: _Run, masks: dict[str, list[Mask]], groups: list[list[str]] | None, masks_file: Path) -> None:
+    scene, title, known = run.scene, run.recording.title, run.scene.vocabulary
     labels = sorted({mask.label for found in masks.values() for mask in found}.difference(known.names))
     scene.set_groups(with_newcomers(known.given_groups, known.names, labels) if groups is None else groups)
-    shots = _keyframes(recording, masks.keys(), scene)
-    tally, names = _feed(shots, scene, lambda view: scene.add(view, masks.get(view.name, [])))
-    if names.isdisjoint(masks):
+    run.feed(masks.keys(), lambda view: scene.add(view, masks.get(view.name, [])))
+    if run.signals:
+        return
+    if run.names.isdisjoint(masks):
         raise InputError(
-            f"{masks_file} lists none of the views in {recording.title}; a view's name is its image file's stem, "
+            f"{masks_file} lists none of the views in {title}; a view's name is its image file's stem, "
             "or in a bag its stamp in nanoseconds"
         )
-    for name in sorted(masks.keys() - names):
-        tally.skip(name, f"{recording.title} has no such view; remove it from the masks")
-    return tally
+    for name in sorted(masks.keys() - run.names):
+        run.tally.skip(name, f"{title} has no such view; remove it from the masks")
 
 
-def run(
+def _write_results(run: _Run, out: Path) -> None:
+    scene, tally = run.scene, run.tally
+    snapshot = scene.snapshot()
+    run.save()
+    write_objects(out / "objects.json", snapshot.objects, scene.frame)
+    write_file(out / "map.png", floor_plan(scene.sketches(), snapshot.objects, snapshot.groups, run.recording.title))
+    for cause in tally.causes:
+        logger.warning("skipped %s", cause)
+    if not snapshot.objects:
+        logger.warning("no object was found; check the labels, and that map.png shows a sound room")
+    print_objects(snapshot.objects)
+    redundant = f", {count} that showed nothing new" if (count := tally.used - scene.views_added) else ""
+    print(f"{len(snapshot.objects)} objects from {scene.views_added} views ({tally.skipped} skipped{redundant})")
+    print(f"Wrote {out / 'objects.json'}, {run.map_path} and {out / 'map.png'}")
+
+
+def detect(
     source: str, out: Path, masks_file: Path | None, groups_file: Path | None, map_file: Path | None, config: Config
 ) -> None:
     recording, groups = open_recording(source, config), read_groups(groups_file) if groups_file else None
     scene = SceneMap.load(map_file, config) if map_file else SceneMap(config)
-    prepare_folder(out)
-    check_replaceable(out / "map.g3d")
-    tally = _with_masks(recording, scene, groups, masks_file) if masks_file else _with_models(recording, scene, groups)
-    if not tally.used:
-        cause = f"Skipped {tally.causes[0]}" if tally.causes else "Check the recording"
-        raise InputError(f"none of the {tally.skipped} views is usable. {cause}")
-    for cause in tally.causes:
-        logger.warning("skipped %s", cause)
-
-    snapshot = scene.snapshot()
-    scene.save(out / "map.g3d")
-    write_objects(out / "objects.json", snapshot.objects, scene.frame)
-    write_file(out / "map.png", floor_plan(scene.sketches(), snapshot.objects, snapshot.groups, recording.title))
-    print_objects(snapshot.objects)
-    redundant = f", {count} that showed nothing new" if (count := tally.used - tally.mapped) else ""
-    print(f"{len(snapshot.objects)} objects from {tally.mapped} views ({tally.skipped} skipped{redundant})")
-    print(f"Wrote {out / 'objects.json'}, {out / 'map.g3d'} and {out / 'map.png'}")
+    run = _Run(recording, scene, out / "map.g3d")
+    prepare_file(run.map_path)
+    check_replaceable(run.map_path)
+    if masks_file:
+        work = partial(_with_masks, run, read_masks(masks_file), groups, masks_file)
+    else:
+        work = partial(_with_models, run, Detector(groups=groups, scene=scene))
+    logger.info(describe_device(config.device))
+    with deferred_stop() as run.signals:
+        try:
+            work()
+            if run.tally.used:
+                _write_results(run, out)
+        except BaseException:
+            run.save_progress()
+            raise
+    if run.signals and scene.unfinished:
+        if run.tally.used:
+            logger.warning("stopped early; to go on, repeat the command with --map %s", run.map_path)
+        sys.exit(128 + run.signals[0])
+    if not run.tally.used:
+        cause = f"Skipped {run.tally.causes[0]}" if run.tally.causes else "Check the recording"
+        raise InputError(f"none of the {run.tally.skipped} views is usable. {cause}")

@@ -27,7 +27,8 @@ def _load(path: Path, spacing_m: float) -> tuple[Path, Scenery]:
 
 
 def _write(path: Path, content: bytes) -> None:
-    from group3d.io.results import prepare_folder, write_file
+    from group3d.files import prepare_folder
+    from group3d.io.results import write_file
 
     prepare_folder(path.parent)
     write_file(path, content)

@@ -34,3 +34,7 @@ class DepthSettings(Settings):
         if depth not in _SOURCES and "/" not in depth:
             raise ValueError(f"use {', '.join(_SOURCES)}, a hub name such as OWNER/MODEL, or a folder such as ./model")
         return depth
+
+    def window_weights(self) -> str:
+        """`window_model`, with `auto` resolved. Only for depth `da3` or `vggt`."""
+        return WINDOW_MODELS[self.depth] if self.window_model == "auto" else self.window_model

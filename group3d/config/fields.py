@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import re
+import reprlib
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -12,24 +14,41 @@ from group3d.errors import ConfigError
 from group3d.labels import normalize_label
 
 MAX_NAMES = 2_000
+_SEPARATORS = re.compile("[,;\n\t\uff0c\uff1b\u3001]")
+_WRAPPED = re.compile(r"\[(.*)\]|\{(.*)\}|\(([^()]*)\)", re.S)
+_QUOTES = "\"'\u2018\u2019\u201c\u201d"
+_FILE_NAME = re.compile(r"\.(txt|csv|tsv|json|ya?ml|names)$", re.I)
 
 
 def items(value: Any) -> Any:
     """A list, or comma-separated text as a command line gives it. ROS writes an empty list as `[""]`."""
     if isinstance(value, str):
-        value = value.strip("[]").split(",")
+        value = [item.strip().strip(_QUOTES) for item in _unwrapped(value).split(",")]
     if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         return [item.strip() for item in value if item.strip()]
     return value
 
 
+def _unwrapped(text: str) -> str:
+    wrapped = _WRAPPED.fullmatch(text.strip())
+    return wrapped[wrapped.lastindex or 0] if wrapped else text.strip()
+
+
+def words(value: Any) -> Any:
+    """As `items`, but semicolons and line breaks part them too: among numbers, those would mean decimal commas."""
+    if not isinstance(value, str):
+        return items(value)
+    if _FILE_NAME.search(value.strip()):
+        raise ValueError("that is a file's name; give the names themselves, with commas between them")
+    return items(",".join(item.strip().removeprefix("- ") for item in _SEPARATORS.split(_unwrapped(value))))
+
+
 def _names(value: Any) -> Any:
-    value = items(value)
-    return (
-        [normalize_label(item) if isinstance(item, str) else item for item in value]
-        if isinstance(value, list)
-        else value
-    )
+    value = words(value)
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        return value
+    parts = (part.strip().strip(_QUOTES) for item in value for part in _SEPARATORS.split(item))
+    return [normalize_label(part) for part in parts if part]
 
 
 def _pair(text: str) -> str:
@@ -40,7 +59,7 @@ def _pair(text: str) -> str:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
-Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValidator(items)]
+Pairs = Annotated[tuple[Annotated[str, AfterValidator(_pair)], ...], BeforeValidator(words)]
 
 
 def choices(annotation: Any) -> list[str]:
@@ -69,7 +88,7 @@ class Settings(BaseModel):
             name = str(problem["loc"][0])
             if problem["type"] == "extra_forbidden":
                 raise self.unknown(name) from None
-            shown = "that" if name == "server_url" else repr(problem["input"])[:80]  # it may hold a password
+            shown = "that" if name == "server_url" else reprlib.repr(problem["input"])[:80]  # it may hold a password
             raise ConfigError(f"setting {name} cannot be {shown}: {problem['msg']}") from None
 
     @classmethod

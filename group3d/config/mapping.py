@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from group3d.config.fields import Names, Pairs, Settings, items
+from group3d.config.fields import Names, Pairs, Settings, words
 
 FusionStep = Literal[
     "linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "sightings", "duplicates", "changes"
@@ -34,6 +34,6 @@ class MapSettings(Settings):
     max_keyframes: int = Field(1500, ge=8, le=20_000, description="The memory budget, at about 0.5 MB a keyframe")
     robot_radius_m: float = Field(0.3, ge=0, le=1.5, description="The room that an approach pose needs around it")
     approach_gap_m: float = Field(0.3, ge=0, le=5, description="Wanted between the robot and the object that it faces")
-    ablate: Annotated[tuple[FusionStep | PerceptionStep, ...], BeforeValidator(items)] = Field(
+    ablate: Annotated[tuple[FusionStep | PerceptionStep, ...], BeforeValidator(words)] = Field(
         (), description="Steps of the default method to leave out, to measure their worth"
     )

@@ -38,6 +38,7 @@ class ModelSettings(Settings):
     server_url: str = Field("", description="An OpenAI-compatible server, such as `http://localhost:8000/v1`")
     server_model: str = Field("", description="The model's name on that server")
     server_timeout_s: float = Field(60.0, gt=0, le=3600, description="The longest wait for one answer")
+    server_reasoning_effort: str = Field("", description="For a reasoning model, such as `none` or `low`. Else its own")
     server_requests: int = Field(4, ge=1, le=64, description="Requests under way at once")
 
     labels: Names = Field((), max_length=MAX_NAMES, description="A closed list: look for these only, and load no LLM")

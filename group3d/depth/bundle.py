@@ -38,10 +38,10 @@ def _track(key: Picture, other: Picture, corners: Array) -> Array:
     projection = other.projection_from(key)
     homography = projection[:, :3] + np.outer(projection[:, 3], (0, 0, _GUESS_PER_M))
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    warped = cv2.warpPerspective(other.levelled, homography, key.levelled.shape[::-1], None, flags, borderValue=128)
+    warped = cv2.warpPerspective(other.levelled, homography, key.levelled.shape[::-1], None, flags, borderValue=128)  # type: ignore[call-overload]
     options: dict[str, Any] = {"winSize": (_WINDOW, _WINDOW), "maxLevel": 3, "criteria": _TRACK_UNTIL}
-    there, found, _ = cv2.calcOpticalFlowPyrLK(key.levelled, warped, corners, None, **options)
-    back, returned, _ = cv2.calcOpticalFlowPyrLK(warped, key.levelled, there, None, **options)
+    there, found, _ = cv2.calcOpticalFlowPyrLK(key.levelled, warped, corners, None, **options)  # type: ignore[call-overload]
+    back, returned, _ = cv2.calcOpticalFlowPyrLK(warped, key.levelled, there, None, **options)  # type: ignore[call-overload]
     pixels = cv2.perspectiveTransform(there, homography)[:, 0].astype(float)
     good = np.logical_and(found, returned).ravel() & (np.abs(back - corners).max((1, 2)) < 0.7)
     pixels[~good | (pixels < 2).any(1) | (pixels > np.subtract(other.levelled.shape[::-1], 3)).any(1)] = np.nan

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
+import logging
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_model
 from torch import Tensor
 
@@ -21,35 +20,26 @@ from group3d.config import Config
 from group3d.config.depth import WINDOW_MODELS
 from group3d.errors import ModelError, first_line
 from group3d.geometry.camera import resized_intrinsics
-from group3d.models.loading import Runtime, pretrained
+from group3d.models.hub import model_folder
+from group3d.models.loading import Runtime
 from group3d.types import Array, View
 
 PATCH_PX = 14
 DROPPED_SHARE = 0.15  # the least confident depth, as in the paper
 MAX_CONFIDENCE = 0.9
+logger = logging.getLogger(__name__)
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
 """For each view its depth, confidence above 1, camera_T_window (3 x 4 or 4 x 4) and intrinsics."""
-
-
-class _Checkpoint:
-    """Settings and safetensors, and nothing that could run. The makers' own loaders would also open a pickle."""
-
-    @staticmethod
-    def from_pretrained(name: str, local_files_only: bool = False, **_: Any) -> tuple[dict[str, Any], str]:
-        settings, weights = (
-            Path(name, file) if Path(name).is_dir() else hf_hub_download(name, file, local_files_only=local_files_only)
-            for file in ("config.json", "model.safetensors")
-        )
-        return json.loads(Path(settings).read_bytes()), str(weights)
 
 
 class WindowNetwork(ABC):
     long_side_px: int
     install: str
     is_metric = False
+    takes_portrait = True
 
     def __init__(self, config: Config) -> None:
-        self.name = WINDOW_MODELS[config.depth] if config.window_model == "auto" else config.window_model
+        self.name = config.window_weights()
         self._runtime = Runtime.of(config)
         try:
             with warnings.catch_warnings():
@@ -59,10 +49,11 @@ class WindowNetwork(ABC):
             raise ModelError(
                 f"depth {config.depth} is not installed ({first_line(error)}); run: {self.install}"
             ) from None
-        settings, weights = pretrained(_Checkpoint, self.name)
+        folder = model_folder(self.name)
         try:
-            model = self._build(settings)
-            missing, _ = load_model(model, weights, strict=False)
+            # The makers' own loaders would also open a pickle.
+            model = self._build(json.loads((folder / "config.json").read_bytes()))
+            missing, _ = load_model(model, folder / "model.safetensors", strict=False)
             if len(missing) > 0.05 * len(model.state_dict()):
                 raise ValueError(f"it lacks {len(missing)} tensors")
             self._model: Any = model.to(self._runtime.device).eval()
@@ -83,7 +74,7 @@ class WindowNetwork(ABC):
     @torch.inference_mode()
     def predict(self, views: Sequence[View]) -> list[View]:
         """The views with the network's depth, confidence, intrinsics and poses."""
-        canvas, crops = _on_one_canvas([view.rgb for view in views], self.long_side_px)
+        canvas, crops = _on_one_canvas([view.rgb for view in views], self.long_side_px, self.takes_portrait)
         device, reduced = self._runtime.device, self._runtime.dtype == torch.bfloat16
         try:
             images = torch.from_numpy(canvas).to(device).permute(0, 3, 1, 2)[None].contiguous() / 255
@@ -96,13 +87,16 @@ class WindowNetwork(ABC):
         return [_predicted(*each) for each in zip(views, crops, *arrays, strict=True)]
 
 
-def _on_one_canvas(images: Sequence[Array], long_side_px: int) -> tuple[Array, list[tuple[slice, slice]]]:
+def _on_one_canvas(
+    images: Sequence[Array], long_side_px: int, portrait: bool
+) -> tuple[Array, list[tuple[slice, slice]]]:
     """Upright and sideways photos are centred on white, in whole patches. Also returns where each lies."""
     shapes = np.array([image.shape[:2] for image in images])
     shapes = PATCH_PX * np.round(shapes * long_side_px / PATCH_PX / shapes.max(1, keepdims=True)).clip(2).astype(int)
-    canvas, crops = np.full((len(images), *shapes.max(0), 3), 255, np.uint8), []
+    canvas_shape = shapes.max(0) if portrait else np.array([shapes[:, 0].max(), long_side_px])
+    canvas, crops = np.full((len(images), *canvas_shape, 3), 255, np.uint8), []
     for sheet, image, shape in zip(canvas, images, shapes, strict=True):
-        (top, left), (height, width) = ((shapes.max(0) - shape) // 2).tolist(), shape.tolist()
+        (top, left), (height, width) = ((canvas_shape - shape) // 2).tolist(), shape.tolist()
         crops.append((slice(top, top + height), slice(left, left + width)))
         how = cv2.INTER_AREA if len(image) > height else cv2.INTER_CUBIC
         sheet[crops[-1]] = cv2.resize(image, (width, height), interpolation=how)
@@ -172,6 +166,7 @@ class DepthAnything3(WindowNetwork):
 
 class Vggt(WindowNetwork):
     long_side_px = 518
+    takes_portrait = False  # its own loader always gives it this width
     install = "pip install einops && pip install --no-deps git+https://github.com/facebookresearch/vggt"
 
     def _import(self) -> None:
@@ -193,4 +188,6 @@ class Vggt(WindowNetwork):
 
 
 def load_window_network(config: Config) -> WindowNetwork:
+    if config.window_weights() == WINDOW_MODELS["vggt"]:
+        logger.warning("%s is for non-commercial use; else use depth da3, or set window_model", WINDOW_MODELS["vggt"])
     return DepthAnything3(config) if config.depth == "da3" else Vggt(config)

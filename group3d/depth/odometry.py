@@ -58,7 +58,7 @@ class _Image:
         if np.count_nonzero(self.depth_m[::4, ::4]) < 0.05 * depth_m[::4, ::4].size:
             raise no_depth_error(max_depth_m)
         detector = cv2.SIFT.create(600, contrastThreshold=0.02)
-        corners, self.descriptors = detector.detectAndCompute(self.levelled, None)
+        corners, self.descriptors = detector.detectAndCompute(self.levelled, None)  # type: ignore[call-overload]
         self.corners = np.array([corner.pt for corner in corners]).reshape(-1, 2)
         self.world_T_camera = np.eye(4)
 
@@ -77,7 +77,7 @@ def _matched_pose(image: _Image, reference: _Image) -> tuple[Array | None, int]:
     pixels, known = reference.corners[[match.trainIdx for match in matches]], points_m[:, 2] > 0
     if known.sum() < MIN_MATCHES:
         return None, 0
-    found, turn, shift_m, inliers = cv2.solvePnPRansac(
+    found, turn, shift_m, inliers = cv2.solvePnPRansac(  # type: ignore[call-overload]
         points_m[known], pixels[known], reference.intrinsics, None,
         iterationsCount=500, reprojectionError=3, flags=cv2.SOLVEPNP_AP3P,
     )  # fmt: skip

@@ -20,8 +20,9 @@ from group3d.evaluation.scans import Scan
 from group3d.evaluation.scoring import evaluate, mean_ap
 from group3d.evaluation.team import Team
 from group3d.evaluation.trial import Protocol, Result, Trial
+from group3d.files import prepare_folder
 from group3d.io.documents import read_json
-from group3d.io.results import prepare_folder, write_file
+from group3d.io.results import write_file
 
 # Settings that say where the work is done, and leave its result alone.
 _PLACEMENT = {"device", "server_url", "server_timeout_s", "server_requests"}

@@ -18,6 +18,7 @@ _LOG_LENGTH = 150_000  # four hours; a longer log loses every other pose of its 
 _MAX_LOG_GAP_NS = 1_000_000_000
 _MAX_PATH_GAP_NS = 5_000_000_000
 _JUMP_M, _JUMP_RAD = 0.15, math.radians(5)
+_SAME_FRAME = 0.02  # metres plus radians
 
 
 @dataclass
@@ -83,3 +84,22 @@ def corrected_pose(stamp_ns: int, path: PoseTrack, live: PoseTrack) -> Array | N
 def latest_run(stamps_ns: Sequence[int] | Array) -> int:
     """Where the stamps last jumped back. Those before are on another clock."""
     return int(max(np.flatnonzero(np.diff(stamps_ns) < -5 * CLOCK_JUMP_NS) + 1, default=0))
+
+
+def infer_path_frame(path: PoseTrack, live: PoseTrack, base_T_frames: Sequence[Array]) -> Array | None:
+    """`base_T_frame` for the frame whose poses `path` holds, where `live` has the base's. None if none fits.
+
+    A SLAM leaves its first pose and its newest as they were given, so in the right frame some pose agrees.
+    The choice is the base, the other frames, and a footprint: a frame straight below or above the base.
+    """
+    ends = sorted({*range(len(path.poses))[:8], *range(len(path.poses))[-8:]})
+    pairs = [(live.at(path.stamps_ns[index], _MAX_LOG_GAP_NS), path.poses[index]) for index in ends]
+    if not (offsets := [np.linalg.inv(given) @ pose for given, pose in pairs if given is not None]):
+        return None
+    footprint = np.eye(4)
+    footprint[2, 3] = offsets[0][2, 3]
+    for choices in ([np.eye(4)], base_T_frames, [footprint]):
+        misfits = [min(sum(motion(choice, offset)) for offset in offsets) for choice in choices]
+        if min(misfits, default=math.inf) < _SAME_FRAME:
+            return choices[int(np.argmin(misfits))]
+    return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
@@ -11,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Polygon
 from matplotlib.transforms import Bbox
 from scipy import ndimage
@@ -18,6 +18,7 @@ from scipy import ndimage
 from group3d.geometry.boxes import footprint
 from group3d.geometry.camera import nearest_pixels, sample_points
 from group3d.geometry.transforms import check_rigid
+from group3d.io.fonts import font_for
 from group3d.io.results import group_color
 from group3d.types import Array, SceneObject, View
 
@@ -89,11 +90,8 @@ class _Plan:
         axes.tick_params(colors="#70757d", length=0)
         axes.grid(color="#000000", alpha=0.06)
         axes.spines[:].set_visible(False)
-        faint = f", the {len(shown)} strongest drawn" if len(shown) < len(objects) else ""
-        figure.text(0.07, 0.96, title, size=17, weight="bold", color=_INK, parse_math=False)
-        figure.text(0.07, 0.933, f"{len(objects)} objects{faint}. Dotted: the camera's path.", color="#70757d")
-        with warnings.catch_warnings(), io.BytesIO() as buffer:
-            warnings.filterwarnings("ignore", "Glyph")
+        draw_heading(figure, 0.07, title, len(shown), len(objects))
+        with io.BytesIO() as buffer:
             draw_labels(axes, shown, groups)
             figure.savefig(buffer, format="png")
             return buffer.getvalue()
@@ -117,6 +115,20 @@ class _Plan:
         picture.sticky_edges.x[:] = picture.sticky_edges.y[:] = []
 
 
+def draw_heading(figure: Figure, left: float, title: str, drawn: int, total: int) -> None:
+    faint = f", the {drawn} strongest drawn" if drawn < total else ""
+    title, font = _legible(title, "Map", 17)
+    figure.text(left, 1 - 45 / figure.bbox.height, title, font=font, color=_INK, parse_math=False)
+    figure.text(
+        left, 1 - 78 / figure.bbox.height, f"{total} objects{faint}. Dotted: the camera's path.", color="#70757d"
+    )
+
+
+def _legible(text: str, otherwise: str, size: float) -> tuple[str, FontProperties]:
+    text = text if font_for(text) else otherwise
+    return text, FontProperties(fname=font_for(text), size=size)
+
+
 def draw_labels(axes: Axes, objects: Sequence[SceneObject], groups: Mapping[str, str]) -> None:
     """Each label goes to the nearest free place, with a line to its object."""
     axes.apply_aspect()
@@ -126,7 +138,8 @@ def draw_labels(axes: Axes, objects: Sequence[SceneObject], groups: Mapping[str,
         color, (x, y, _) = group_color(groups[item.label]), item.center
         badge = {"boxstyle": "round,pad=0.22", "facecolor": color, "linewidth": 0}
         ink = "black" if np.dot(color, (0.3, 0.59, 0.11)) > 0.58 else "white"
-        text = axes.text(x, y, item.label[:30], size=9, color=ink, ha="center", va="center", bbox=badge, zorder=5)
+        label, font = _legible(item.label[:30], f"#{item.id}", 9)
+        text = axes.text(x, y, label, font=font, color=ink, ha="center", va="center", bbox=badge, zorder=5)
         text.set_parse_math(False)
         box = text.get_window_extent().padded(5)
         dx, dy = next((o for o in offsets if not box.translated(*o).count_overlaps(taken)), (0, 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections import Counter
 from os import PathLike
@@ -20,6 +21,7 @@ from group3d.types import Array, Mask
 MAX_BOX_PIXELS = 4 * 10**9  # a mask takes a byte for each pixel of its bounding box
 MAX_OUTLINE_PIXELS = 10**6
 _Id = Annotated[str, BeforeValidator(lambda value: f"{value:.0f}" if isinstance(value, float) else str(value))]
+logger = logging.getLogger(__name__)
 
 
 class _Image(BaseModel):
@@ -46,7 +48,14 @@ class _Annotation(BaseModel):
     image_id: _Id
     category_id: _Id
     score: float = 1.0
-    segmentation: _RunLengths | list[list[float]]
+    segmentation: _RunLengths | list[list[float]] | None = None
+
+    @property
+    def has_mask(self) -> bool:
+        """Labelling tools write a box alone with no segmentation, an empty one, or a mere point or line."""
+        if isinstance(self.segmentation, list):
+            return any(len(polygon) >= 6 for polygon in self.segmentation)
+        return self.segmentation is not None
 
 
 class _Coco(BaseModel):
@@ -76,7 +85,7 @@ def _encoded(segmentation: _RunLengths | list[list[float]], image: _Image) -> An
         raise ValueError(f"its size is {width} x {height}")
     if isinstance(segmentation, list):
         polygons = [p for p in segmentation if len(p) >= 6]
-        if not polygons or not all(np.abs(p).max() <= 2 * max(height, width) for p in polygons):
+        if not all(np.abs(p).max() <= 2 * max(height, width) for p in polygons):
             raise ValueError("it has no polygon within the image")
         if sum(np.abs(np.roll(p, 2) - p).sum() for p in polygons) > MAX_OUTLINE_PIXELS:
             raise ValueError(f"its outline is over {MAX_OUTLINE_PIXELS} pixels long")
@@ -102,6 +111,18 @@ def _by_id(items: list[_Listed], path: str | PathLike[str], kind: str) -> dict[s
     return found
 
 
+def _with_masks(annotations: list[_Annotation], path: str | PathLike[str]) -> dict[int, _Annotation]:
+    """By their place in the file."""
+    usable = {index: item for index, item in enumerate(annotations) if item.has_mask}
+    if annotations and not usable:
+        raise InputError(f"{path}: no annotation has a segmentation; export masks, and not boxes alone")
+    if skipped := [index for index in range(len(annotations)) if index not in usable]:
+        logger.warning(
+            "%s: skipped %d annotations with no segmentation, the first at %d", path, len(skipped), skipped[0]
+        )
+    return usable
+
+
 def read_masks(path: str | PathLike[str]) -> dict[str, list[Mask]]:
     """The masks of every view that the file lists, by the stem of the view's file name."""
     document = read_json(path, TypeAdapter(_Coco), "COCO with images, categories and annotations")
@@ -111,14 +132,15 @@ def read_masks(path: str | PathLike[str]) -> dict[str, list[Mask]]:
     if len(masks) < len(images):
         repeated = Counter(names.values()).most_common(1)[0][0]
         raise InputError(f"{path}: two images share the name {repeated!r}; list each view once")
-    encoded, index = [], 0
+    annotations = _with_masks(document.annotations, path)
+    encoded, index = {}, 0
     try:
-        for index, item in enumerate(document.annotations):  # noqa: B007
+        for index, item in annotations.items():
             if item.image_id not in images or item.category_id not in categories:
                 raise ValueError("it names an image or category that is not listed")
-            encoded.append(_encoded(item.segmentation, images[item.image_id]))
-        if sum(coco.toBbox(runs)[2:].prod() for runs in encoded) <= MAX_BOX_PIXELS:
-            for index, item in enumerate(document.annotations):
+            encoded[index] = _encoded(item.segmentation or [], images[item.image_id])
+        if sum(coco.toBbox(runs)[2:].prod() for runs in encoded.values()) <= MAX_BOX_PIXELS:
+            for index, item in annotations.items():
                 label = categories[item.category_id].name
                 masks[names[item.image_id]].append(Mask(label, item.score, _decode(encoded[index])))
             return masks

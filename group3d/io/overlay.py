@@ -6,13 +6,15 @@ from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from group3d.geometry.camera import shrunk
+from group3d.io.fonts import font_for
 from group3d.io.results import group_color
 from group3d.types import Array, Mask
 
 _LONG_SIDE = 960
-_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
+_FONT_PX = 12
 
 
 def overlay(rgb: Array, masks: Sequence[Mask], groups: Mapping[str, str]) -> Array:
@@ -24,10 +26,18 @@ def overlay(rgb: Array, masks: Sequence[Mask], groups: Mapping[str, str]) -> Arr
         picture[inside] = (picture[inside] + color) / 2
         cv2.drawContours(picture, cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, color)
         if inside.any():
-            badges.append((f"{mask.label[:30]} {mask.score:.2f}", cv2.boundingRect(pixels), color))
-    for text, (left, top, _, _), color in badges:
-        (width, height), below = cv2.getTextSize(text, _FONT, _FONT_SCALE, 1)
-        left = max(0, min(left, picture.shape[1] - width - 4))
-        cv2.rectangle(picture, (left, top), (left + width + 4, top + height + below + 2), color, cv2.FILLED)
-        cv2.putText(picture, text, (left + 2, top + height + 1), _FONT, _FONT_SCALE, (255, 255, 255), 1, cv2.LINE_AA)
-    return picture
+            badges.append((mask, cv2.boundingRect(pixels)[:2], tuple(map(round, color))))
+    image = Image.fromarray(picture)
+    for badge in badges:
+        _draw_badge(image, *badge)
+    return np.asarray(image)
+
+
+def _draw_badge(image: Image.Image, mask: Mask, corner: Sequence[int], color: tuple[int, ...]) -> None:
+    text = f"{mask.label[:30]} {mask.score:.2f}"
+    text = text if font_for(text) else f"{mask.score:.2f}"
+    draw, font = ImageDraw.Draw(image), ImageFont.truetype(font_for(text) or "", _FONT_PX)
+    width = draw.textlength(text, font) + 4
+    left, top = max(0, min(corner[0], image.width - width)), corner[1]
+    draw.rectangle((left, top, left + width, top + _FONT_PX + 3), color)
+    draw.text((left + 2, top), text, "white", font)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy import ndimage
 
-from group3d.io.floor_plan import MAX_OBJECTS, draw_labels
+from group3d.io.floor_plan import MAX_OBJECTS, draw_heading, draw_labels
 from group3d.io.scenery import BOX_EDGES, Scenery
 from group3d.types import Array
 
@@ -74,13 +73,9 @@ def picture(scenery: Scenery, title: str) -> bytes:
     axes.plot(*path[:, :2].T, ":", color=_INK, linewidth=1.1, alpha=0.6)
     for box, color in zip(corners, scenery.object_colors[:shown], strict=True):
         axes.add_collection(LineCollection(list(box[BOX_EDGES, :2]), colors=[color], linewidths=1.3, zorder=3))
-    faint = f", the {shown} strongest drawn" if shown < len(scenery.objects) else ""
-    caption = f"{len(scenery.objects)} objects{faint}. Dotted: the camera's path."
-    figure.text(0.02, 1 - 45 / figure.bbox.height, title, size=17, weight="bold", color=_INK, parse_math=False)
-    figure.text(0.02, 1 - 78 / figure.bbox.height, caption, color="#70757d")
+    draw_heading(figure, 0.02, title, shown, len(scenery.objects))
     tops = [replace(item, center=tuple(box[4:].mean(0))) for item, box in zip(scenery.objects, corners, strict=False)]
-    with warnings.catch_warnings(), io.BytesIO() as buffer:
-        warnings.filterwarnings("ignore", "Glyph")
+    with io.BytesIO() as buffer:
         draw_labels(axes, tops, scenery.groups)
         figure.savefig(buffer, format="png")
         return buffer.getvalue()

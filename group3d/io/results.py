@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -13,7 +12,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from group3d.errors import InputError
 from group3d.files import replacing
 from group3d.types import SceneObject
 
@@ -27,16 +25,6 @@ def group_color(group: str) -> tuple[float, float, float]:
     """The same RGB, in [0, 1], in every run."""
     red, green, blue = bytes.fromhex(_PALETTE[zlib.crc32(group.encode()) % len(_PALETTE)])
     return red / 255, green / 255, blue / 255
-
-
-def prepare_folder(folder: Path) -> None:
-    """Fail before the work, not after it."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder):
-            pass
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}; choose another folder") from None
 
 
 def write_file(path: Path, content: bytes) -> None:

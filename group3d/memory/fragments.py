@@ -139,7 +139,7 @@ class Fragments:
         if not crop.size:
             return None
         if self._config.method == "paper":
-            crop = cv2.erode(crop, np.ones((3, 3), np.uint8), borderValue=0)
+            crop = cv2.erode(crop, np.ones((3, 3), np.uint8), borderValue=(0,))
         inside: Array = crop & (depth_mm > 0)
         if (count := cv2.countNonZero(inside)) < MIN_SAMPLES:
             return None

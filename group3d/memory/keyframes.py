@@ -59,12 +59,16 @@ def confidence_image(view: View, shape: tuple[int, ...]) -> Array | None:
     return np.nan_to_num(_resampled(view.confidence, shape).astype(np.float32)).clip(0, 1)
 
 
+class OutOfReachError(ViewError):
+    """A pose lies too far from the map's origin."""
+
+
 class Keyframes:
     """Poses are relative to `origin_m`, the first camera's voxel, so that far-off maps lose no precision."""
 
     def __init__(self, config: Config, device: torch.device) -> None:
         self._config = config
-        self.origin_m = np.zeros(3)
+        self.origin_m, self.reach_m = np.zeros(3), 0.95 * GRID_REACH * config.voxel_size_m
         self.names: list[str] = []
         self.cameras: list[str] = []
         self.thumbnails: list[Array] = []
@@ -105,8 +109,10 @@ class Keyframes:
         # Rounded, the pose is the same numbers wherever the world's origin lies, and as a matrix or a quaternion.
         position_m, xyzw = (np.round(v / _GRAIN) * _GRAIN for v in (pose[:3, 3] - self.origin_m, quaternion_of(pose)))
         pose = pose_from_quaternion(position_m.tolist(), xyzw.tolist())
-        if np.abs(pose[:3, 3]).max() > (reach_m := 0.95 * GRID_REACH * self._config.voxel_size_m):
-            raise ViewError(f"the pose is over {reach_m / 1000:.0f} km from the first one; check that it is in metres")
+        if np.abs(pose[:3, 3]).max() > self.reach_m:
+            raise OutOfReachError(
+                f"the pose is over {self.reach_m / 1000:.0f} km from the first one; check both, and their unit"
+            )
         return pose
 
     def world_T_camera(self, keyframes: int | slice = slice(None)) -> Array:

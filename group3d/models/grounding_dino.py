@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torchvision.ops import box_convert
-from transformers import AutoModelForZeroShotObjectDetection, AutoTokenizer
+from transformers import AutoModelForZeroShotObjectDetection
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from group3d.models.loading import Runtime, pretrained
+from group3d.models.loading import Runtime, load_tokenizer
 from group3d.types import Array
 
 _SHORT_SIDE, _LONG_SIDE = 800, 1333
@@ -24,7 +24,7 @@ class GroundingDino:
     def __init__(self, name: str, runtime: Runtime) -> None:
         self._runtime = Runtime(runtime.device, torch.float32)  # deformable attention needs exact sample positions
         self._model = self._runtime.model(AutoModelForZeroShotObjectDetection, name)
-        self._tokenizer = pretrained(AutoTokenizer, name)
+        self._tokenizer = load_tokenizer(name)
 
     def open(self, rgb: Array) -> DinoBoxes:
         return DinoBoxes(self, rgb)

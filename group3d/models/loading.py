@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError
 from torch import Tensor
 from torch.nn import functional
 
 from group3d.config import Config
 from group3d.device import resolve_device
 from group3d.errors import ModelError, first_line
+from group3d.models.hub import model_folder
 from group3d.types import Array
 
 
@@ -61,19 +60,21 @@ def quieten() -> None:
 
 
 def pretrained(kind: Any, name: str, **options: Any) -> Any:
-    """`kind.from_pretrained`, with errors that say what to do. The hub is asked only for what is not on disk."""
-    if name.startswith(("/", ".", "~")):
-        name = str(Path(name).expanduser())
-        if not Path(name).is_dir():
-            raise ModelError(f"there is no model folder {name}; check the path, or give a hub name")
+    """`kind.from_pretrained`, with errors that say what to do."""
+    folder = model_folder(name)
     try:
-        try:
-            return kind.from_pretrained(name, local_files_only=True, trust_remote_code=False, **options)
-        except (OSError, ValueError):
-            return kind.from_pretrained(name, trust_remote_code=False, **options)
+        return kind.from_pretrained(str(folder), trust_remote_code=False, **options)
     except Exception as error:
-        if isinstance(error.__cause__, GatedRepoError):
-            fix = f"accept its licence at https://huggingface.co/{name}, then run `hf auth login`"
-            raise ModelError(f"{name} is gated; {fix}") from error
-        fix = "check the name and the network, or give a folder that holds the model"
-        raise ModelError(f"cannot load {name}: {first_line(error)}; {fix}") from error
+        raise ModelError(f"cannot load {name}: {first_line(error)}; check the files in {folder}") from error
+
+
+def load_tokenizer(name: str) -> Any:
+    tokenizer = pretrained(transformers.AutoTokenizer, name)
+    require_vocabulary(tokenizer, name)
+    return tokenizer
+
+
+def require_vocabulary(tokenizer: Any, name: str) -> None:
+    """Without its files transformers makes an empty tokenizer, to which all names are the same."""
+    if len(tokenizer) <= len({*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}):
+        raise ModelError(f"{name} lacks its tokenizer's files; copy the whole model, or run `group3d download`")

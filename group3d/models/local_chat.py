@@ -9,7 +9,8 @@ from PIL import Image
 from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from group3d.models.loading import Runtime, pretrained
+from group3d.models.loading import Runtime, pretrained, require_vocabulary
+from group3d.models.replies import finished_part
 from group3d.types import Array
 
 CAPABLE_PARAMETERS = 3e9
@@ -56,6 +57,7 @@ class LocalChat:
     def __init__(self, name: str, runtime: Runtime) -> None:
         self._runtime = runtime
         self._processor = pretrained(AutoProcessor, name)
+        require_vocabulary(self._processor.tokenizer, name)
         if runtime.device.type == "cpu" and (runtime.halves_weights or runtime.dtype == torch.bfloat16):
             self._model = _in_bf16(name, runtime)
             if runtime.halves_weights:
@@ -77,5 +79,6 @@ class LocalChat:
         tokens = self._model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
         reply = tokens[0, inputs["input_ids"].shape[1] :]
         text: str = self._processor.decode(reply, skip_special_tokens=True)
-        # A reply that was cut off may end inside a name.
-        return text.rpartition(",")[0] if len(reply) == max_tokens else text
+        if len(reply) < max_tokens:
+            return text
+        return finished_part(text, "set proposer to a model that does not reason, such as an Instruct one")

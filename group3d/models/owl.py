@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_convert
-from transformers import AutoModelForZeroShotObjectDetection, AutoTokenizer
+from transformers import AutoModelForZeroShotObjectDetection
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from group3d.models.loading import Runtime, pretrained
+from group3d.models.loading import Runtime, load_tokenizer
 from group3d.types import Array
 
 
@@ -30,7 +30,7 @@ class Owl:
         self._model = runtime.model(AutoModelForZeroShotObjectDetection, name, dtype=torch.float32)
         self._clip: Any = getattr(self._model, self._model.config.model_type)
         self._clip.vision_model.to(runtime.dtype)
-        self._tokenizer = pretrained(AutoTokenizer, name)
+        self._tokenizer = load_tokenizer(name)
         self._embeddings: dict[str, Tensor] = {}
 
     @torch.inference_mode()

@@ -13,7 +13,7 @@ from group3d.labels import normalize_label
 
 _MAX_CHARACTERS = 100_000
 _NAME = re.compile(r"[^\W_]+(?:(?:[ /'-]|' )[^\W_]+){0,3}")
-_REFUSAL = re.compile(r"\b(sorry|apologi[sz]e|unfortunately|cannot|can.t|unable|as an ai|not able)\b", re.I)
+_REFUSAL = re.compile(r"\b(sorry|apologi[sz]e|unfortunately|cannot|can['\u2019]t|unable|as an ai|not able)\b", re.I)
 _PREAMBLE = re.compile(r"^.*(:|\b(is|are|shows?|contains?|includes?|see)\b)", re.I)
 _MARKS = r"[\s*`\"'\u2022.!-]"
 _ORNAMENT = re.compile(
@@ -26,7 +26,8 @@ _NOT_IN_A_NAME = frozenset(
     "unknown".split()
 )
 _NOT_A_THING = re.compile(
-    r"(.*room|kitchen|office|hall(way)?|corridor|house|home|apartment|interior|building|lobby|studio|furniture|"
+    r"((.* )?(bath|bed|board|class|cloak|dining|living|lunch|mud|play|rest|show|stock|store|sun|wash|work)?room|"
+    r"kitchen|office|hall(way)?|corridor|house|home|apartment|interior|building|lobby|studio|furniture|"
     r"appliance|decor|wood|metal|plastic|white|black|gr[ae]y|red|green|blue|brown|yellow|pink|\d+)"
 )
 
@@ -34,6 +35,13 @@ _NOT_A_THING = re.compile(
 def _answer(reply: str) -> str:
     """Without reasoning, finished or cut off, and without code fences."""
     return re.sub(r"```\w*", "", reply[:_MAX_CHARACTERS].rpartition("</think>")[2].partition("<think>")[0])
+
+
+def finished_part(reply: str, fix: str) -> str:
+    """Of a reply that was cut off, and so may end inside a name. ModelError if the answer had not begun."""
+    if not _answer(reply).strip():
+        raise ModelError(f"the LLM spent all its tokens on reasoning; {fix}")
+    return reply.rpartition(",")[0]
 
 
 def _json_list(text: str) -> list[Any] | None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoTokenizer, Sam3Model
+from transformers import Sam3Model
 from transformers.image_utils import IMAGENET_STANDARD_MEAN, IMAGENET_STANDARD_STD
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from group3d.models.grounded_sam import to_pixels
-from group3d.models.loading import Runtime, pretrained
+from group3d.models.loading import Runtime, load_tokenizer
 from group3d.types import Array, Mask
 
 MIN_SCORE = 0.5
@@ -26,7 +26,7 @@ class Sam3:
 
     def __init__(self, name: str, runtime: Runtime, min_score: float) -> None:
         self._runtime, self._min_score = runtime, min_score or MIN_SCORE
-        self._model, self._tokenizer = runtime.model(Sam3Model, name), pretrained(AutoTokenizer, name)
+        self._model, self._tokenizer = runtime.model(Sam3Model, name), load_tokenizer(name)
         self._texts: dict[str, tuple[Tensor, Tensor]] = {}
         self._latest: tuple[Array, Any] | None = None
 

@@ -38,14 +38,14 @@ class SentenceEncoder:
 
     def _encode(self, texts: list[str]) -> Array:
         import torch
-        from transformers import AutoModel, AutoTokenizer
+        from transformers import AutoModel
 
-        from group3d.models.loading import Runtime, pretrained, quieten
+        from group3d.models.loading import Runtime, load_tokenizer, quieten
 
         if not self._loaded:
             quieten()
             runtime = Runtime(torch.device("cpu"), torch.float32)
-            self._loaded = pretrained(AutoTokenizer, self._name), runtime.model(AutoModel, self._name)
+            self._loaded = load_tokenizer(self._name), runtime.model(AutoModel, self._name)
         tokenizer, model = self._loaded
         tokens = tokenizer(texts, padding=True, truncation=True, max_length=64, return_tensors="pt")
         summed = (model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import ipaddress
 import os
 import re
 from typing import Any
@@ -14,12 +15,18 @@ import openai
 
 from group3d.config import Config
 from group3d.errors import ConfigError, ModelError, first_line
+from group3d.models.replies import finished_part
 from group3d.types import Array
 
 RETRIES = 2
 REASONING_TOKENS = 2048  # reasoning counts towards the limit on a reply's length
-# The name of that limit, and whether to send a schema. Some servers ignore the new name; OpenAI refuses the old.
-_DIALECTS = [("max_tokens", True), ("max_completion_tokens", True), ("max_tokens", False)]
+_BAD_REQUEST = (openai.BadRequestError, openai.UnprocessableEntityError)
+# What a server may refuse while a request can do without it, and the words by which its error names that.
+_REFUSALS = {
+    "any limit": r"context (length|size|window)|max_model_len|max_new_tokens",
+    "max_tokens": r"max_completion_tokens",  # OpenAI refuses the old name, and some servers ignore the new
+    "schema": r"response.format|schema|structured output|guided",
+}
 
 
 def _api_key(url: str) -> str:
@@ -31,13 +38,24 @@ def _api_key(url: str) -> str:
     return (os.environ.get("GROUP3D_API_KEY") or for_openai or "").strip()
 
 
+def _may_use_proxy(url: str) -> bool:
+    """The environment's proxy is no server that the user named, so it gets only what it cannot read."""
+    parts = urlsplit(url)
+    try:
+        is_local = ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        is_local = parts.hostname == "localhost"
+    return parts.scheme == "https" and not is_local
+
+
 class ServerChat:
     capable = True
 
     def __init__(self, config: Config) -> None:
         if not config.server_url or not config.server_model:
             raise ConfigError("the server backend needs both server_url and server_model; set them")
-        self._config, self._key, self._dialect = config, _api_key(config.server_url), 0
+        self._config, self._key = config, _api_key(config.server_url)
+        self._refused: set[str] = set()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ConfigError("the API key holds a line break or a character that is not ASCII; set it anew")
 
@@ -58,31 +76,48 @@ class ServerChat:
             # Servers quote a key that they reject.
             cause = re.sub(re.escape(self._key), "***", str(error)) if self._key else str(error)
             fix = "check server_url, server_model and the key in GROUP3D_API_KEY"
+            if isinstance(error, _BAD_REQUEST):
+                fix = "change what this names, on the server or in the server_ settings"
             raise ModelError(f"{url} failed: {first_line(Exception(cause))}; {fix}") from None
 
     async def _complete(self, content: list[dict[str, Any]], schema: dict[str, Any], max_tokens: int) -> str:
-        config = self._config
-        messages: Any = [{"role": "user", "content": content}]
-        structure = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": True}}
+        config, limit = self._config, max_tokens + REASONING_TOKENS
+        http = openai.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=_may_use_proxy(config.server_url))
         async with openai.AsyncOpenAI(
             base_url=config.server_url,
             api_key=self._key or "none",
             max_retries=RETRIES,
             timeout=config.server_timeout_s,
-            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),  # images go to this server alone
+            http_client=http,
         ) as client:
-            for dialect in range(self._dialect, len(_DIALECTS)):
-                limit, structured = _DIALECTS[dialect]
-                options: dict[str, Any] = {"response_format": structure} if structured else {}
-                options[limit] = max_tokens + REASONING_TOKENS
-                try:
-                    reply = await client.chat.completions.create(
-                        model=config.server_model, messages=messages, **options
-                    )
-                    self._dialect = dialect
-                    break
-                except (openai.BadRequestError, openai.UnprocessableEntityError):
-                    if dialect == len(_DIALECTS) - 1:
-                        raise
-        text = str(reply.choices[0].message.content or "")
-        return text.rpartition(",")[0] if reply.choices[0].finish_reason == "length" else text
+            choice = await self._choice(client, [{"role": "user", "content": content}], schema, limit)
+        text = str(choice.message.content or "")
+        if choice.finish_reason == "length":
+            return finished_part(text, "set server_reasoning_effort to low or none")
+        return text
+
+    async def _choice(self, client: Any, messages: list[dict[str, Any]], schema: dict[str, Any], limit: int) -> Any:
+        """Asks again without what the server says that it refuses. Any other error is the caller's."""
+        while True:
+            left_out = set(self._refused)
+            try:
+                reply = await client.chat.completions.create(
+                    messages=messages, **self._options(schema, limit, left_out)
+                )
+                return reply.choices[0]
+            except _BAD_REQUEST as error:
+                named = next((part for part, words in _REFUSALS.items() if re.search(words, str(error), re.I)), None)
+                if named is None or named in left_out:
+                    raise
+                self._refused.add(named)
+
+    def _options(self, schema: dict[str, Any], limit: int, left_out: set[str]) -> dict[str, Any]:
+        options: dict[str, Any] = {"model": self._config.server_model}
+        if "any limit" not in left_out:  # else the server's short context is the limit
+            options["max_completion_tokens" if "max_tokens" in left_out else "max_tokens"] = limit
+        if "schema" not in left_out:
+            structure = {"name": "answer", "schema": schema, "strict": True}
+            options["response_format"] = {"type": "json_schema", "json_schema": structure}
+        if self._config.server_reasoning_effort:
+            options["reasoning_effort"] = self._config.server_reasoning_effort
+        return options

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from group3d.config import Config
+from group3d.config.depth import WINDOW_MODELS
 from group3d.errors import ConfigError
 from group3d.models.llm import LlmGrouper, LlmProposer
 from group3d.models.protocols import Chat, Grouper, Proposer, Segmenter
@@ -14,6 +15,9 @@ from group3d.models.sentences import SentenceEncoder
 from group3d.models.table import TableGrouper
 from group3d.query.meaning import Encoder
 from group3d.types import Array
+
+_SAM3 = ("sam3", "sam3_video")
+_BOX_FINDERS = ("owlvit", "owlv2", "grounding-dino")
 
 
 @dataclass(frozen=True)
@@ -28,26 +32,22 @@ class Models:
 
 def load_models(config: Config) -> Models:
     """Downloads what is not on disk yet, with a progress bar."""
-    import transformers
-
     from group3d.models.grounded_sam import GroundedSam, Sam2
     from group3d.models.grounding_dino import GroundingDino
-    from group3d.models.loading import Runtime, pretrained, quieten
+    from group3d.models.loading import Runtime, quieten
     from group3d.models.owl import Owl
     from group3d.models.sam3 import Sam3
 
     quieten()
     runtime, name = Runtime.of(config), config.choice("segmenter")
     owl = cache(lambda name: Owl(name, runtime))
-    kind = pretrained(transformers.AutoConfig, name).model_type
+    kind = _segmenter_kind(config)
     segmenter: Segmenter
-    if kind in ("sam3", "sam3_video"):
+    if kind in _SAM3:
         segmenter = Sam3(name, runtime, config.min_mask_score)
-    elif kind in ("owlvit", "owlv2", "grounding-dino"):
+    else:
         finder = GroundingDino(name, runtime) if kind == "grounding-dino" else owl(name)
         segmenter = GroundedSam(finder, Sam2(config.mask_model, runtime), config.min_mask_score)
-    else:
-        raise ConfigError(f"the segmenter {name} is a {kind} model; use SAM 3, OWL-ViT, OWLv2 or Grounding DINO")
 
     def embed(names: Sequence[str]) -> Array:
         return owl(name if kind == "owlvit" else config.text_model).embed(names).cpu().numpy()
@@ -63,6 +63,36 @@ def load_models(config: Config) -> Models:
         remote=config.choice("proposer") == "server",
         encoder=SentenceEncoder(config.query_model),
     )
+
+
+def model_names(config: Config) -> list[str]:
+    """Every model that this configuration may load, at the start or later. The segmenter is fetched to tell."""
+    kind, proposer = _segmenter_kind(config), config.choice("proposer")
+    names = [config.choice("segmenter"), config.query_model]
+    if kind in _BOX_FINDERS:
+        names.append(config.mask_model)
+    if proposer not in ("none", "server"):
+        names.append(proposer)
+    grouped_by_llm = config.grouper == "llm" or (config.grouper == "auto" and proposer == "server")
+    if kind != "owlvit" and not grouped_by_llm:
+        names.append(config.text_model)
+    if config.depth in WINDOW_MODELS:
+        names += [config.window_weights(), config.metric_model]
+    elif "/" in config.depth:
+        names.append(config.depth)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _segmenter_kind(config: Config) -> str:
+    from transformers import AutoConfig
+
+    from group3d.models.loading import pretrained
+
+    name = config.choice("segmenter")
+    kind = pretrained(AutoConfig, name).model_type
+    if kind not in _SAM3 + _BOX_FINDERS:
+        raise ConfigError(f"the segmenter {name} is a {kind} model; use SAM 3, OWL-ViT, OWLv2 or Grounding DINO")
+    return kind
 
 
 def _chat(config: Config) -> Chat | None:

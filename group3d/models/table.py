@@ -67,11 +67,17 @@ class TableGrouper:
 
 def with_newcomers(groups: Sequence[Sequence[str]], judged: Sequence[str], newcomers: Sequence[str]) -> list[list[str]]:
     """The groups of the `judged` names, with the newcomers added where the shipped table has them."""
+    return extended(groups, newcomers, TableGrouper().group([*judged, *newcomers]))
+
+
+def extended(groups: Sequence[Sequence[str]], newcomers: Sequence[str], proposal: list[list[str]]) -> list[list[str]]:
+    """`groups`, with each newcomer beside the first other name that the proposal has it with. Nothing else moves."""
     result = [list(group) for group in groups]
     home = {name: group for group in result for name in group}
     fresh = set(newcomers).difference(home)
-    for first, *others in TableGrouper().group([*judged, *newcomers]):
+    for names in filter(None, proposal):
+        first = next((name for name in names if name not in fresh), names[0])
         if first not in home:
             result.append(home.setdefault(first, [first]))
-        home[first] += [name for name in others if name in fresh]
+        home[first] += [name for name in names if name in fresh and name != first]
     return [group for group in result if len(group) > 1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from group3d.models.protocols import Grouper
-from group3d.models.table import with_newcomers
+from group3d.models.table import extended, with_newcomers
 from group3d.perception.errands import Errands
 
 _STEPS_BETWEEN_QUESTIONS = 8
@@ -20,11 +20,15 @@ class Grouping:
         self._answer: list[list[str]] = []
         self._judged = self._wait = 0
         self._told: list[list[str]] = []
+        self._given: list[list[str]] = []
+        self._given_names = 0
+        """How many of the names came with the given groups."""
 
     def resume(self, names: Iterable[str], groups: list[list[str]]) -> None:
-        """Start from a map's names and groups."""
-        self._names = dict.fromkeys(names)
-        self._accept(groups, len(self._names))
+        """Go on from a map's names and groups. They may be the user's, so the grouper places only further names."""
+        self._names = dict.fromkeys(names) | self._names
+        self._given, self._given_names = groups, len(self._names)
+        self._accept([], len(self._names))
 
     def add(self, names: Iterable[str]) -> None:
         self._names.update(dict.fromkeys(names))
@@ -44,4 +48,5 @@ class Grouping:
         return groups
 
     def _accept(self, answer: list[list[str]], judged: int) -> None:
-        self._answer, self._judged = answer, judged
+        newcomers = list(self._names)[self._given_names : judged]
+        self._answer, self._judged = extended(self._given, newcomers, answer), max(judged, self._given_names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -25,10 +26,12 @@ from group3d.types import Array, Mask, SceneObject, View
 
 MIN_NOVELTY = 0.1
 FADING = 0.7
+MAX_EMPTY_VIEWS = 10
 _GRID_COLUMNS = 40
 _LONG_SIDE = 1280  # no segmenter looks closer, and recent images are kept
 # Keyframes between questions, after a fruitful one and at most. A starter list leaves little to ask for.
 _PATIENCE = {"indoor": (12, 32), "none": (4, 4)}
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -79,11 +82,22 @@ class Perception:
         self._late: list[tuple[str, list[Mask]]] = []
         self._eager, self._reluctant = _PATIENCE[config.choice("starter")]
         self._patience, self._wait = self._eager, 0
+        self._empty_views = 0
 
     @property
     def problems(self) -> dict[str, str]:
         """The roles that are failing while the map goes on, and why."""
         return dict(self._errands.problems)
+
+    @property
+    def blindness(self) -> str:
+        """A warning while many keyframes in a row have had no mask, else empty."""
+        if self._empty_views < MAX_EMPTY_VIEWS:
+            return ""
+        return (
+            f"nothing was found in the last {self._empty_views} keyframes, for {len(self.names)} names; "
+            "check that the image is lit and upright, and the settings labels and min_mask_score"
+        )
 
     def add_labels(self, labels: Iterable[str]) -> list[str]:
         """Look for these names too, also in recent views. Returns them normalised."""
@@ -95,6 +109,9 @@ class Perception:
         """Go on with the names and groups of a map."""
         names = [] if self._config.labels else vocabulary.wanted + vocabulary.names
         self.names = dict.fromkeys(islice(self.names | dict.fromkeys(names), MAX_NAMES))
+        self.keep_groups(vocabulary)
+
+    def keep_groups(self, vocabulary: Vocabulary) -> None:
         self._grouping.resume(vocabulary.names, vocabulary.given_groups)
 
     def process(self, view: View, objects: Sequence[SceneObject]) -> Findings:
@@ -119,6 +136,10 @@ class Perception:
         self._ask(view, points_m, masks, objects, kept)
         findings = self.catch_up()
         findings.view, findings.masks = view, masks
+        found = masks or any(late for _, late in findings.late)
+        self._empty_views = 0 if found else self._empty_views + 1
+        if self._empty_views == MAX_EMPTY_VIEWS:
+            logger.warning(self.blindness)
         return findings
 
     def catch_up(self, finish: bool = False) -> Findings:

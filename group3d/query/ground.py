@@ -51,6 +51,12 @@ class Grid:
         return cells[(row - top + 1) * inside, (column - left + 1) * inside] >= radius_m / self.resolution_m + 2**0.5
 
 
+class Keepout(NamedTuple):
+    objects: Sequence[SceneObject] = ()
+    clearance_m: float = 0.0
+    """Between their footprints and the robot's centre."""
+
+
 def _into(frame: Pose2D, points_m: Array) -> Array:
     cos, sin = math.cos(frame.yaw), math.sin(frame.yaw)
     return np.asarray((points_m - frame[:2]) @ np.array([(cos, -sin), (sin, cos)]))
@@ -69,7 +75,10 @@ def _turn(a: Array, b: Array | float) -> Array:
 class Approaches:
     """Finds places to stand. `gap_m` is wanted between the robot's edge and the object."""
 
-    def __init__(self, snapshot: Snapshot, radius_m: float, gap_m: float, occupancy: Grid | None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, radius_m: float, gap_m: float, occupancy: Grid | None, keepout: Keepout
+    ) -> None:
+        self._keepout = keepout
         self._snapshot, self._radius_m, self._gap_m, self._occupancy = snapshot, radius_m, gap_m, occupancy
         rows = [(*item.center, *item.size) for item in snapshot.objects]
         self._centers_m, self._sizes_m = np.reshape(rows, (-1, 2, 3)).swapaxes(0, 1)
@@ -97,7 +106,10 @@ class Approaches:
         if robot_m is not None:
             costs += 0.1 * np.linalg.norm(points_m - robot_m[:2], axis=2)
         points_m = points_m.reshape(-1, 2)[np.argsort(costs.ravel(), kind="stable")]
-        if self._occupancy:
+        for zone in self._keepout.objects:
+            if distance_m(zone, center_m) < ranges_m.max(initial=0) + self._keepout.clearance_m:
+                points_m = points_m[distance_m(zone, points_m) >= self._keepout.clearance_m + 2 * KEEPOUT_CELL_M]
+        if self._occupancy and len(points_m):
             points_m = points_m[self._occupancy.has_room(points_m, self._radius_m)]
         for batch_m in np.split(points_m, (64, 512)):
             if len(batch_m := self._clear(batch_m, place.floor_m)):

@@ -26,7 +26,7 @@ _REQUEST = re.compile(
     r"((nearest|closest) )?"
 )
 _PURPOSE = re.compile(
-    r"^((some|any)(thing|where|place)|(a )?(thing|place|spot|way)s?|wh(ere|at)|how|i'm|i am|i|it's|it is)?"
+    r"^((some|any)(thing|where|place)|(a )?(thing|place|spot|way)s?|wh(ere|at)|how|i'm|i am|i|it's|it is)?\b"
     r" ?((that |which |where )?((can|do|could|should) (i|we|you)|(i|we|you) can|to|for|that) )?"
 )
 _QUALIFIER = re.compile(r" (near|by|next to|beside|in|on|at|with|under|behind|from|please)\b.*")
@@ -102,7 +102,9 @@ def relevance(text: str, labels: Collection[str], encoder: Encoder | None) -> di
     if (name := normalize_label(text)) in labels:
         return _by_name(name, labels)
     phrase = _REQUEST.sub("", " ".join(text.lower().split()).strip(".!?")).strip() or name
-    purpose, known = _PURPOSE.sub("", phrase), _KNOWN | set(labels)
+    known = _KNOWN | set(labels)
+    starts_as_a_name = normalize_label(_QUALIFIER.sub("", phrase)) in known  # as "place mat" may
+    purpose = phrase if starts_as_a_name else _PURPOSE.sub("", phrase)
     if purpose == phrase:
         name = normalize_label(_QUALIFIER.sub("", phrase))
         # One word before a name describes it, unless it makes a purpose of it, as in "store books".

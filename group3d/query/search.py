@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from group3d.config import Config
+from group3d.config import Config, NodeConfig
 from group3d.errors import InputError
-from group3d.query.ground import Approaches, Grid, Pose2D
-from group3d.query.meaning import Encoder, relevance
+from group3d.query.ground import Approaches, Grid, Keepout, Pose2D
+from group3d.query.meaning import Encoder, denotes, relevance
 from group3d.snapshot import Snapshot
 from group3d.types import SceneObject
 
@@ -27,6 +27,13 @@ class Hit:
     """None if there is no free place near it."""
 
 
+def keepout(snapshot: Snapshot, config: NodeConfig) -> Keepout:
+    """Nav2 does not inflate what its filters mark, so the clearance includes the robot's radius."""
+    labels = {label for label in snapshot.groups for name in config.keepout_labels if denotes(name, label)}
+    objects = [item for item in snapshot.objects if item.label in labels]
+    return Keepout(objects, config.robot_radius_m + config.keepout_margin_m)
+
+
 def search(
     snapshot: Snapshot,
     text: str,
@@ -35,6 +42,7 @@ def search(
     near: Sequence[float] | None = None,
     occupancy: Grid | None = None,
     limit: int = 10,
+    zones: Keepout | None = None,
 ) -> list[Hit]:
     """With `near` (x, y), the nearest of the good answers comes first. For a thing that is not there: nothing."""
     if not 1 <= limit <= MAX_HITS:
@@ -51,5 +59,5 @@ def search(
     if near is not None and scored:
         bar, xy = STRONG_SHARE * scored[0][0], near[:2]
         scored.sort(key=lambda pair: math.dist(pair[1].center[:2], xy) if pair[0] >= bar else math.inf)
-    approaches = Approaches(snapshot, config.robot_radius_m, config.approach_gap_m, occupancy)
+    approaches = Approaches(snapshot, config.robot_radius_m, config.approach_gap_m, occupancy, zones or Keepout())
     return [Hit(item, round(score, 4), approaches.to(item, near)) for score, item in scored[:limit]]

@@ -12,19 +12,21 @@ PATIENCE_S = 120
 
 
 @contextlib.contextmanager
-def live(*parameters, delay_s=0, qos=10, **options):
+def live(*parameters, delay_s=0, qos=10, remaps=(), log=None, exit_code=0, **options):
     namespace = f"/n{uuid.uuid4().hex}"
     arguments = [word for parameter in ("update_period_s:=0.1", *parameters) for word in ("-p", parameter)]
+    arguments += [word for remap in remaps for word in ("-r", remap)]
     script = str(Path(__file__).with_name("paint_node.py"))
     player = Player(qos, namespace=namespace, **options)
-    with running(sys.executable, script, str(delay_s), "--ros-args", "-r", f"__ns:={namespace}", *arguments) as node:
+    command = sys.executable, script, str(delay_s), "--ros-args", "-r", f"__ns:={namespace}", *arguments
+    with running(*command, stderr=log) as node:
         if "autostart:=false" not in parameters:
             player.spin_until(lambda: player.connected() or node.poll() is not None, PATIENCE_S)
             assert player.connected()
         player.process = node
         yield player
     player.destroy_node()
-    assert node.returncode in (0, -9)  # a test may kill it
+    assert node.returncode == exit_code
 
 
 def call(player, kind, name, /, **request):

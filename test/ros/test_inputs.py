@@ -10,6 +10,7 @@ import uuid
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -178,6 +179,28 @@ def test_compressed_topics_are_found_however_they_are_named(rig, views, remappin
         messages.append(("depth/compressedDepth", compressed(depth, "16UC1; compressedDepth png", stamp)))
     robot.send(messages)
     assert_equal(robot.take(3), views[:3])
+
+
+def test_the_depths_calibration_is_found_beside_it(rig, views):
+    robot, messages = rig(["depth:=orbbec/depth/image_raw"]), without(drive(views[:1]), "depth")
+    info, _, depth = (message for _, message in camera(views[0], START))
+    robot.send([("orbbec/depth/camera_info", info), ("orbbec/depth/image_raw", depth), *messages])
+    assert_equal(robot.take(1), views[:1])
+
+
+def test_the_profile_for_large_images_opens_no_network_transport():
+    profile = ElementTree.parse(Path(__file__).parents[2] / "config" / "large_images.xml")
+    assert [kind.text for kind in profile.findall(".//{*}type")] == ["SHM"]
+
+
+@needs_tf
+def test_the_frames_that_are_fixed_to_the_base_are_known(rig, views):
+    robot = rig()
+    robot.send(drive(views[:2], "tf"))
+    robot.take(2)
+    fixed = robot.inputs.fixed_frames("base_link")
+    assert fixed.keys().isdisjoint({"map", "odom"})
+    np.testing.assert_allclose(fixed["optical"], BASE_T_CAMERA, atol=1e-9)
 
 
 def test_depth_is_used_view_by_view_while_it_has_a_publisher(rig, views):

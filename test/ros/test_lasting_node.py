@@ -1,5 +1,6 @@
 """Storage, loop closure, queries and the further outputs of the node."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -8,20 +9,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rooms import FURNITURE, assert_finds, record
+from rooms import mapped as map_of
 
 rclpy = pytest.importorskip("rclpy", reason="needs ROS 2; use scripts/test")
 
 from geometry_msgs.msg import Point
 from harness import PATIENCE_S, call, live, play, settled
 from nav_msgs.msg import OccupancyGrid, Path
-from rcl_interfaces.srv import DescribeParameters, SetParameters
+from rcl_interfaces.srv import DescribeParameters, GetParameters, SetParameters
 from rclpy.action import ActionServer
 from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 from std_srvs.srv import Trigger
 
-from group3d import SceneMap
+from group3d import Config, SceneMap
 from group3d.config import NodeConfig
 from group3d.query.ground import Grid, Pose2D
 from group3d_ros.demo import running
@@ -57,7 +59,7 @@ def mapped(recording):
 
 def test_a_map_outlasts_a_kill_a_shutdown_and_a_reset_and_notices_a_change(tmp_path, recording):
     path = tmp_path / "maps" / "home.g3d"
-    with live(f"map_path:={path}", "save_period_s:=0.1") as player:
+    with live(f"map_path:={path}", "save_period_s:=0.1", exit_code=-signal.SIGKILL) as player:
         before = labels_by_id(play(player, recording))
         player.spin_until(lambda: False, 1)
         player.process.send_signal(signal.SIGKILL)
@@ -84,12 +86,73 @@ def test_a_damaged_map_stops_the_node_and_stays_as_it_is(tmp_path):
     assert result.returncode == 1 and "damaged" in result.stderr and path.read_bytes() == b"half a map"
 
 
-@pytest.mark.parametrize("slam", ["path", "rtabmap"])
-def test_a_loop_closure_merges_doubles(recording, slam):
+def test_no_sequence_of_calls_destroys_a_map(tmp_path, recording):
+    map_of(recording).save(path := tmp_path / "home.g3d")
+    map_of(recording[:5]).save(tmp_path / "kitchen.g3d")
+    with live(f"map_path:={path}") as player:
+        assert "home.previous.g3d" in call(player, Trigger, "reset").message
+        play(player, recording[:1])
+        assert "kitchen.previous.g3d" in call(player, MapFile, "save_map", name="kitchen").message
+        assert call(player, Trigger, "reset").success and call(player, Trigger, "reset").success
+        for name in ("kitchen.previous", "kitchen", "", "kitchen"):
+            assert call(player, MapFile, "load_map", name=name).success
+    keyframes = {entry.stem: len(SceneMap.load(entry)) for entry in tmp_path.glob("*.g3d")}
+    assert (keyframes["home.previous-1"], keyframes["kitchen.previous"], keyframes["home"]) == (12, 5, 1)
+
+
+def test_without_a_map_path_a_reset_keeps_the_map_in_the_folder(tmp_path, recording):
+    with live(f"map_folder:={tmp_path}") as player:
+        play(player, recording[:3])
+        assert "replaced.g3d" in call(player, Trigger, "reset").message
+    assert len(SceneMap.load(tmp_path / "replaced.g3d")) == 3
+
+
+def test_a_closed_terminal_saves_the_map_and_the_log_says_what_was_left(tmp_path, recording):
+    path = tmp_path / "home.g3d"
+    with open(tmp_path / "log", "w") as log, live(f"map_path:={path}", delay_s=2, log=log) as player:
+        for view, _ in recording:
+            player.play(view, 0.05)
+        assert player.spin_until(lambda: player.counts["mapped"] and player.counts["keyframes"] == 12, PATIENCE_S)
+        player.process.send_signal(signal.SIGHUP)
+        player.process.wait(PATIENCE_S)
+    saved, text = len(SceneMap.load(path)), (tmp_path / "log").read_text()
+    assert 0 < saved < 12 and f"{12 - saved} keyframes were still waiting" in text and "running on" in text
+
+
+@pytest.mark.parametrize("locked", ["maps", "maps/home.g3d"])
+def test_a_map_that_cannot_be_saved_is_refused_at_the_start(tmp_path, recording, locked):
+    (tmp_path / "maps").mkdir()
+    map_of(recording[:2]).save(path := tmp_path / "maps" / "home.g3d")
+    (tmp_path / locked).chmod(0o555)
+    as_a_user = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * (os.geteuid() == 0)
+    command = [*as_a_user, sys.executable, "-m", "group3d_ros.node", "--ros-args", "-p", f"map_path:={path}"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert result.returncode == 1 and "cannot write" in result.stderr
+
+
+def test_the_parameters_show_the_settings_that_a_map_brings(tmp_path, recording):
+    def shown():
+        values = call(player, GetParameters, "get_parameters", names=["min_views", "gate"]).values
+        return values[0].integer_value, values[1].string_value
+
+    map_of(recording[:2], min_views=5, gate="label").save(tmp_path / "home.g3d")
+    map_of(recording[:2], min_views=3, gate="label").save(tmp_path / "other.g3d")
+    with live(f"map_path:={tmp_path / 'home.g3d'}", "gate:=groups") as player:
+        assert shown() == (5, "groups")
+        assert call(player, MapFile, "load_map", name="other").success and shown() == (3, "groups")
+        assert set_parameter(player, "min_views", 2).successful
+        assert call(player, MapFile, "load_map", name="other").success and shown() == (2, "groups")
+    assert SceneMap.load(tmp_path / "home.g3d", Config()).config.min_views == 2
+
+
+@pytest.mark.parametrize(("slam", "below_m"), [("path", 0), ("path", 0.12), ("rtabmap", 0.12)])
+def test_a_loop_closure_merges_doubles(recording, slam, below_m):
+    """The SLAM's poses are of the base, or of a footprint below it."""
     if slam == "rtabmap":
         rtabmap = pytest.importorskip("rtabmap_msgs.msg", reason="needs RTAB-Map's messages")
     drift, mount = np.eye(4), np.array([[0, 0, 1, 0.2], [-1, 0, 0, 0], [0, -1, 0, 1], [0, 0, 0, 1]])
-    drift[:2, 3] = 0.6, -0.5
+    base_T_slam = np.eye(4)
+    drift[:2, 3], base_T_slam[2, 3] = (0.6, -0.5), -below_m
     with live("camera_mount:=[0.2, 0.0, 1.0, 0.0, 0.0, 0.0]") as player:
         if slam == "rtabmap":
             infos = player.create_publisher(rtabmap.Info, "rtabmap/info", 10)
@@ -98,7 +161,7 @@ def test_a_loop_closure_merges_doubles(recording, slam):
         for error in (np.eye(4), drift):
             for view, _ in recording:
                 stamp = player.get_clock().now().to_msg()
-                base = replace(view, world_T_camera=view.world_T_camera @ np.linalg.inv(mount))
+                base = replace(view, world_T_camera=view.world_T_camera @ np.linalg.inv(mount) @ base_T_slam)
                 path.poses.append(view_messages(base, stamp)["camera_pose"])
                 if slam == "rtabmap":
                     infos.publish(rtabmap.Info(header=Header(stamp=stamp), ref_id=len(path.poses)))
@@ -126,8 +189,8 @@ def test_a_query_gives_a_goal_in_the_free_part_of_the_occupancy_map(mapped):
     assert absent.success and not absent.hits and not bad.success
     assert "set map_folder" in call(mapped, MapFile, "save_map", name="a").message
 
-    publisher = mapped.create_publisher(OccupancyGrid, "map", MAP_QOS)
-    for side in (-1, 1):
+    for side, topic in ((-1, "rtabmap/map"), (1, "map")):
+        publisher = mapped.create_publisher(OccupancyGrid, topic, MAP_QOS)
         cells = np.full((100, 100), 100, np.int8)
         cells[50 + side * np.arange(5, 40)] = 0
         publisher.publish(grid_message(Grid(cells, 0.1, Pose2D(-5, -5, 0)), Header(frame_id="map")))
@@ -150,7 +213,11 @@ def test_settings_are_described_and_change_at_run_time_or_refuse(mapped):
     assert set_parameter(mapped, "keepout_labels", ["Tables"]).successful
     grid = grid_of(latest(mapped, OccupancyGrid, "keepout", lambda mask: any(mask.data)))
     marked_m = (np.argwhere(grid.cells)[:, ::-1] + 0.5) * grid.resolution_m + grid.origin[:2]
-    assert np.abs(marked_m.mean(0)).max() < 0.05 and 1.2 < len(marked_m) * grid.resolution_m**2 < 1.6
+    area_m2 = 1.2 * 0.7 + 2 * (1.2 + 0.7) * 0.4 + np.pi * 0.4**2  # the table, the margin and the robot's radius
+    assert np.abs(marked_m.mean(0)).max() < 0.05 and area_m2 < len(marked_m) * grid.resolution_m**2 < 1.15 * area_m2
+    for hit in call(mapped, Query, "query", text="furniture").hits:
+        goal = hit.approach.pose.position
+        assert not hit.reachable or np.abs(marked_m - (goal.x, goal.y)).max(1).min() > grid.resolution_m / 2
 
     assert set_parameter(mapped, "pin_pairs", ["chair+table"]).successful
     assert len(settled(mapped)) == 4 and len({item.group for item in mapped.map.objects}) == 2

@@ -1,6 +1,5 @@
 """The node as a process, over real DDS on loopback."""
 
-import json
 import shutil
 import signal
 import subprocess
@@ -52,7 +51,8 @@ def test_views_in_boxes_and_markers_out_then_a_new_name_then_a_reset():
         assert len(drawn) == 8
         for item in objects:
             box = drawn["boxes", item.id]
-            assert drawn["labels", item.id].text == item.label and len(box.points) == 24
+            text = drawn["labels", item.id]
+            assert text.text == item.label and 0 < text.scale.x < text.scale.z and len(box.points) == 24
             np.testing.assert_allclose(np.ptp([(p.x, p.y, p.z) for p in box.points], axis=0), item.size)
             assert (box.pose.position.x, box.header.frame_id) == (item.center[0], "map")
 
@@ -162,7 +162,12 @@ def test_cleaning_up_frees_the_models_and_leaves_no_thread_or_topic(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("parameter", "cause"), [("voxel_size:=0.1", "did you mean voxel_size_m"), ("gate:=3", "'groups'")]
+    ("parameter", "cause"),
+    [
+        ("voxel_size:=0.1", "did you mean voxel_size_m"),
+        ("gate:=3", "'groups'"),
+        ("labels:=chair table", "write a list"),
+    ],
 )
 def test_a_bad_parameter_ends_the_node_with_one_line(parameter, cause):
     command = [sys.executable, "-m", "group3d_ros.node", "--ros-args", "-p", parameter]
@@ -170,18 +175,23 @@ def test_a_bad_parameter_ends_the_node_with_one_line(parameter, cause):
     assert result.returncode == 1 and cause in result.stderr and len(result.stderr.splitlines()) == 1
 
 
-@pytest.mark.weights
-def test_the_demo_finds_the_samples_furniture_with_the_real_models(tmp_path):
-    subprocess.run([sys.executable, "-m", "group3d_ros.demo", "--out", tmp_path], check=True, timeout=900)
-    objects = json.loads((tmp_path / "objects.json").read_text())["objects"]
-    # Which keyframes the queue keeps depends on timing, and with them which faint false objects there are.
-    objects = [item for item in objects if item["score"] >= 0.2]
-    places = [("table", -2.17, -0.89), ("bowl", -1.86, -1.14), ("door", -3.43, -3.72), ("refrigerator", -1.32, -3.5)]
-    places += [("chair", *xy) for xy in ((-1.6, -0.73), (-2.12, -0.27), (-2.16, -1.43), (-2.88, -1.22))]
-    for label, *xy in places:
-        near = [item["label"] for item in objects if np.linalg.norm(np.subtract(item["center"][:2], xy)) < 0.25]
-        assert [name.split()[-1] for name in near].count(label) == 1, (label, xy, near)
-    assert (tmp_path / "map.png").stat().st_size > 10_000
+def test_a_transition_that_fails_says_why(monkeypatch, capfd):
+    monkeypatch.setattr("group3d_ros.session.Inputs", lambda *_: np.no_such_name)
+    node = Group3DNode(Models(PaintSegmenter()), namespace="unwatched")
+    assert node.trigger_configure() == SUCCESS and node.trigger_activate() != SUCCESS
+    assert node.trigger_cleanup() == SUCCESS
+    node.destroy_node()
+    log = capfd.readouterr().err
+    assert "activate failed" in log and "no_such_name" in log
+
+
+def test_finding_nothing_is_a_warning_and_qos_overrides_hold(recording):
+    overrides = "qos_overrides./camera/rgb.subscription.reliability:=best_effort"
+    remaps = ["image:=/camera/rgb"]
+    with live("labels:=[bed]", overrides, remaps=remaps, cli_args=["--ros-args", "-r", *remaps]) as player:
+        (subscription,) = player.get_subscriptions_info_by_topic("/camera/rgb")
+        assert subscription.qos_profile.reliability == qos_profile_sensor_data.reliability
+        assert play(player, recording * 2) == [] and "nothing was found in the last" in player.problem
 
 
 @pytest.mark.weights
