@@ -21,7 +21,7 @@ import numpy as np
 
 from group3d import Config
 from group3d.geometry.camera import resized_intrinsics
-from group3d.io.bag import Bag
+from group3d.recordings.bag.reader import Bag
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "test"))
 import robot

@@ -22,10 +22,10 @@ from group3d.depth.scale import resampled
 from group3d.depth.similarity import Similarity, poses_of
 from group3d.evaluation import Box, box_iou, evaluate, mean_ap, read_boxes
 from group3d.geometry.mask_depth import fit_to_masks
-from group3d.io.documents import read_groups
 from group3d.models.stack import load_models
-from group3d.models.table import STARTER
+from group3d.recordings.documents import read_groups
 from group3d.types import Shot
+from group3d.vocabulary.table import STARTER
 
 TIMED_VIEWS = 12
 LAPS = 4

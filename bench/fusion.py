@@ -19,7 +19,7 @@ import torch
 from group3d import Config, Mask, SceneMap, View, read_masks, read_views
 from group3d.config.mapping import FusionStep
 from group3d.evaluation import METRICS, evaluate, mean_ap, read_boxes
-from group3d.io.documents import read_groups
+from group3d.recordings.documents import read_groups
 
 ROOMS = 10
 TIMED_VIEWS = 32

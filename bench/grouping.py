@@ -11,7 +11,7 @@ from group3d import Config
 from group3d.labels import normalize_label
 from group3d.models.loading import Runtime
 from group3d.models.owl import Owl
-from group3d.models.table import TABLE, TableGrouper
+from group3d.vocabulary.table import TABLE, TableGrouper
 
 
 def read_pairs(part: str) -> list[tuple[str, str, bool]]:

@@ -22,10 +22,10 @@ from fusion import header, row
 from std_srvs.srv import Trigger
 
 from group3d import SceneMap, evaluation, read_masks, read_views
-from group3d.io.export import EXPORTS
-from group3d.io.floor_plan import floor_plan
-from group3d.io.picture import picture
-from group3d.io.scenery import Scenery
+from group3d.output.export import EXPORTS
+from group3d.output.floor_plan import floor_plan
+from group3d.output.oblique_view import picture
+from group3d.output.scene_geometry import Scenery
 from group3d_ros.demo import keep_dds_private, running
 from group3d_ros.player import Player
 from group3d_ros.srv import MapFile, Query

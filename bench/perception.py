@@ -18,11 +18,11 @@ from torchvision.ops import nms
 
 from group3d import Config, Detector
 from group3d.cli.settings import gather_config
-from group3d.io.folder import SceneFolder
 from group3d.models.grounded_sam import MAX_BOXES, SAME_BOX_IOU
 from group3d.models.loading import Runtime
 from group3d.models.owl import Owl
-from group3d.models.table import STARTER
+from group3d.recordings.folder import SceneFolder
+from group3d.vocabulary.table import STARTER
 
 PROMPT = "List at most 5 objects in this image as comma-separated singular nouns."
 

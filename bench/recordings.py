@@ -17,10 +17,10 @@ import rooms
 
 from group3d import Config, SceneMap, read_masks
 from group3d.evaluation import Box, evaluate
-from group3d.io.export import EXPORTS
-from group3d.io.picture import picture
-from group3d.io.recording import open_recording
-from group3d.io.scenery import Scenery
+from group3d.output.export import EXPORTS
+from group3d.output.oblique_view import picture
+from group3d.output.scene_geometry import Scenery
+from group3d.recordings.formats import open_recording
 
 WRITERS = {
     "scene folder": rooms.write_folder,

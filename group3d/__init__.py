@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from group3d.depth.reconstructor import reconstruct
     from group3d.detector import Detector
     from group3d.errors import Group3DError
-    from group3d.io.masks import read_masks
-    from group3d.io.recording import read_views
     from group3d.models.sentences import SentenceEncoder
+    from group3d.recordings.formats import read_views
+    from group3d.recordings.masks import read_masks
     from group3d.scene_map import SceneMap
     from group3d.types import Mask, SceneObject, View
 
@@ -43,8 +43,8 @@ _MODULES = {
     "SceneObject": "types",
     "SentenceEncoder": "models.sentences",
     "View": "types",
-    "read_masks": "io.masks",
-    "read_views": "io.recording",
+    "read_masks": "recordings.masks",
+    "read_views": "recordings.formats",
     "reconstruct": "depth.reconstructor",
 }
 

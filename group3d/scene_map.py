@@ -21,16 +21,16 @@ from group3d.fusion.identity import Identities
 from group3d.geometry.camera import checked_depth, checked_rgb
 from group3d.geometry.cloud import colored_cloud
 from group3d.geometry.mask_depth import fit_to_masks
-from group3d.map_file import MapRecords, Summary, read_map, write_map
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes, OutOfReachError, confidence_image
 from group3d.memory.records import FragmentRecords, KeyframeRecords, ObjectRecords
-from group3d.memory.vocabulary import Vocabulary
 from group3d.query.ground import Grid
 from group3d.query.meaning import Encoder
 from group3d.query.search import Hit, search
 from group3d.snapshot import Snapshot
+from group3d.store.map_file import MapRecords, Summary, read_map, write_map
 from group3d.types import Array, Mask, SceneObject, View
+from group3d.vocabulary.scene_vocabulary import Vocabulary
 
 MAX_MASKS = 1_000
 _MAX_STRAYS = 8

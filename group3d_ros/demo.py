@@ -21,16 +21,16 @@ import typer
 from rclpy.signals import SignalHandlerOptions
 from rich.progress import Progress
 
-from group3d.backups import back_up
 from group3d.config import Config
 from group3d.errors import Group3DError
 from group3d.files import prepare_file
-from group3d.io.floor_plan import floor_plan
-from group3d.io.recording import open_recording, read_views
-from group3d.io.results import print_objects, write_file, write_objects
-from group3d.map_file import check_replaceable
+from group3d.output.floor_plan import floor_plan
+from group3d.output.results import print_objects, write_file, write_objects
+from group3d.recordings.formats import open_recording, read_views
 from group3d.scene_map import SceneMap
 from group3d.signals import interrupt_once, on_stop_signals
+from group3d.store.backups import back_up
+from group3d.store.map_file import check_replaceable
 from group3d.types import SceneObject
 from group3d_ros.player import TOPICS, Player, scene_object
 from group3d_ros.srv import MapFile

@@ -29,7 +29,7 @@ from group3d_ros.status import Status
 
 if TYPE_CHECKING:
     from group3d.models.stack import Models
-    from group3d_ros.session import Session
+    from group3d_ros.mapper import Session
 
 SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
 
@@ -68,7 +68,7 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
     @_transition
     def on_configure(self) -> None:
         self.get_logger().info("loading the models; the first run downloads them")
-        from group3d_ros.session import Session
+        from group3d_ros.mapper import Session
 
         self._session = Session(self, self._settings, self._status, self._given_models)
 

@@ -17,9 +17,9 @@ from std_msgs.msg import Header
 
 from group3d.geometry.transforms import quaternion_of
 from group3d.types import SceneObject, Vector3, View
-from group3d_ros.messages import image_message
 from group3d_ros.msg import Object, ObjectArray
-from group3d_ros.outputs import MAP_QOS
+from group3d_ros.outputs.messages import image_message
+from group3d_ros.outputs.publishers import MAP_QOS
 
 TOPICS = {"camera_info": CameraInfo, "camera_pose": PoseStamped, "depth": Image, "image": Image}
 

@@ -14,7 +14,7 @@ from group3d.errors import first_line
 from group3d_ros.srv import AddLabels, MapFile, Query
 
 if TYPE_CHECKING:
-    from group3d_ros.session import Session
+    from group3d_ros.mapper import Session
 
 
 async def _on_map_thread(session: Session, job: Callable[[], str]) -> str:

@@ -8,11 +8,11 @@ import numpy as np
 from rosbags import rosbag1, rosbag2
 
 from group3d import Config
+from group3d.camera.feed import CameraFeed, Listener
+from group3d.camera.packets import TF_KINDS, Packet, stamp_ns, typestore
+from group3d.camera.pose_source import BODY_T_OPTICAL
+from group3d.camera.transform_tree import FrameTree
 from group3d.geometry.transforms import quaternion_of
-from group3d.io.feed import CameraFeed, Listener
-from group3d.io.locator import BODY_T_OPTICAL
-from group3d.io.packets import TF_KINDS, Packet, stamp_ns, typestore
-from group3d.io.trajectory import FrameTree
 
 MS = 1_000_000
 START = 1_700_000_000 * 10**9

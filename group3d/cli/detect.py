@@ -22,16 +22,16 @@ from group3d.detector import Detector
 from group3d.device import describe_device
 from group3d.errors import InputError, ModelError, ViewError
 from group3d.files import prepare_file
-from group3d.io.documents import read_groups
-from group3d.io.floor_plan import floor_plan
-from group3d.io.masks import read_masks
-from group3d.io.recording import Recording, open_recording
-from group3d.io.results import print_objects, write_file, write_objects
-from group3d.map_file import check_replaceable
-from group3d.models.table import with_newcomers
+from group3d.output.floor_plan import floor_plan
+from group3d.output.results import print_objects, write_file, write_objects
+from group3d.recordings.documents import read_groups
+from group3d.recordings.formats import Recording, open_recording
+from group3d.recordings.masks import read_masks
 from group3d.scene_map import SceneMap
 from group3d.signals import deferred_stop
+from group3d.store.map_file import check_replaceable
 from group3d.types import Mask, Shot, View
+from group3d.vocabulary.table import with_newcomers
 
 _MAX_WARNINGS = 10
 _SAVE_PERIOD_S = 60.0

@@ -23,8 +23,8 @@ def query(
     """Find objects in a saved map by name or by use, each with a pose from which a robot faces it."""
 
     from group3d.cli.settings import gather_config
-    from group3d.io.results import print_objects
     from group3d.models.sentences import SentenceEncoder
+    from group3d.output.results import print_objects
     from group3d.scene_map import SceneMap
 
     config = gather_config(None, settings or [])

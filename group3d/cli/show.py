@@ -11,7 +11,7 @@ import typer
 from group3d.errors import Group3DError, InputError
 
 if TYPE_CHECKING:
-    from group3d.io.scenery import Scenery
+    from group3d.output.scene_geometry import Scenery
 
 _Map = Annotated[Path, typer.Argument(metavar="MAP", help="A map.g3d, or the folder that holds it.")]
 _Spacing = Annotated[float, typer.Option(min=0.005, max=1, help="Metres between the scene's points.")]
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def _load(path: Path, spacing_m: float) -> tuple[Path, Scenery]:
-    from group3d.io.scenery import Scenery
+    from group3d.output.scene_geometry import Scenery
     from group3d.scene_map import SceneMap
 
     path = path / "map.g3d" if path.is_dir() else path
@@ -28,7 +28,7 @@ def _load(path: Path, spacing_m: float) -> tuple[Path, Scenery]:
 
 def _write(path: Path, content: bytes) -> None:
     from group3d.files import prepare_folder
-    from group3d.io.results import write_file
+    from group3d.output.results import write_file
 
     prepare_folder(path.parent)
     write_file(path, content)
@@ -47,7 +47,7 @@ def show(
     if not len(scenery.cloud[0]):
         raise InputError(f"{map_file} holds no view, so there is nothing to show; save it after mapping")
     title = f"{map_file.resolve().parent.name}/{map_file.name}"
-    from group3d.io.viewer import has_screen, show_window
+    from group3d.output.viewer import has_screen, show_window
 
     if not out and has_screen():
         try:
@@ -55,7 +55,7 @@ def show(
             return
         except Group3DError as error:
             logger.warning("%s. Saving a picture instead", error)
-    from group3d.io.picture import picture
+    from group3d.output.oblique_view import picture
 
     _write(out or map_file.with_name(f"{map_file.stem}_3d.png"), picture(scenery, title))
 
@@ -66,7 +66,7 @@ def export(
     spacing: _Spacing = 0.03,
 ) -> None:
     """Write a map as cloud.ply, objects.ply, boxes.ply and objects.csv, beside it unless told otherwise."""
-    from group3d.io.export import EXPORTS
+    from group3d.output.export import EXPORTS
 
     map_file, scenery = _load(map_file, spacing)
     out = out or map_file.parent

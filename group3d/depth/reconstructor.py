@@ -11,20 +11,20 @@ import numpy as np
 
 from group3d.config import Config
 from group3d.config.depth import WINDOW_MODELS
-from group3d.depth.chain import NO_SCALE, Chain, Ruler
-from group3d.depth.neighbours import Frame
-from group3d.depth.odometry import Odometry, load_open3d
-from group3d.depth.posed import StereoQueue
-from group3d.depth.stereo import stereo
-from group3d.depth.unposed import Tracker, Unposed
-from group3d.depth.windows import WindowQueue
+from group3d.depth.networks.windows import WindowQueue
+from group3d.depth.stereo.matching import stereo
+from group3d.depth.stereo.neighbours import Frame
+from group3d.depth.stereo.queue import StereoQueue
+from group3d.depth.tracking.odometry import Odometry, load_open3d
+from group3d.depth.tracking.unposed import Tracker, Unposed
+from group3d.depth.tracking.window_tracker import NO_SCALE, Chain, Ruler
 from group3d.device import resolve_device
 from group3d.errors import ConfigError, ViewError
 from group3d.types import Shot, View
 
 if TYPE_CHECKING:
-    from group3d.depth.monocular import DepthNetwork
-    from group3d.depth.multiview import WindowNetwork
+    from group3d.depth.networks.monocular import DepthNetwork
+    from group3d.depth.networks.multiview import WindowNetwork
 
 NO_POSES = (
     "the views have no poses, and no sensor depth to track them by; give poses, "
@@ -44,7 +44,7 @@ def _refused(shot: Shot, cause: str) -> list[Shot]:
 
 
 def _depth_network(name: str, config: Config) -> DepthNetwork:
-    from group3d.depth.monocular import DepthNetwork
+    from group3d.depth.networks.monocular import DepthNetwork
 
     return DepthNetwork(name, config)
 
@@ -99,7 +99,7 @@ class Reconstructor:
         yield from self.flush()
 
     def _load_windows(self) -> None:
-        from group3d.depth.multiview import load_window_network
+        from group3d.depth.networks.multiview import load_window_network
 
         self._windows = load_window_network(self._config)
         if name := self._config.metric_model:

@@ -17,12 +17,12 @@ from group3d.config import Config
 from group3d.errors import ConfigError, Group3DError, InputError, first_line
 from group3d.evaluation.classes import Benchmark
 from group3d.evaluation.scans import Scan
+from group3d.evaluation.scene_runner import Protocol, Result, Trial
 from group3d.evaluation.scoring import evaluate, mean_ap
-from group3d.evaluation.team import Team
-from group3d.evaluation.trial import Protocol, Result, Trial
+from group3d.evaluation.work_queue import Team
 from group3d.files import prepare_folder
-from group3d.io.documents import read_json
-from group3d.io.results import write_file
+from group3d.output.results import write_file
+from group3d.recordings.documents import read_json
 
 # Settings that say where the work is done, and leave its result alone.
 _PLACEMENT = {"device", "server_url", "server_timeout_s", "server_requests"}

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from group3d.errors import InputError
 from group3d.evaluation.scoring import BROADER, Box
-from group3d.io.parsing import read_text
 from group3d.labels import normalize_label
+from group3d.recordings.parsing import read_text
 
 LABEL_TABLE = "scannetv2-labels.combined.tsv"
 # Values of the table's `nyu40id`: the classes of OV-3DET.

@@ -16,13 +16,13 @@ from group3d.config import Config
 from group3d.errors import InputError, ViewError
 from group3d.evaluation.scoring import Box
 from group3d.geometry.transforms import check_rigid
-from group3d.io import parsing
-from group3d.io.arkit import ArkitFolder
-from group3d.io.documents import read_json
-from group3d.io.folder import SceneFolder
-from group3d.io.indexed import IndexedRecording
-from group3d.io.ply import read_vertices
-from group3d.io.scannet import SensFile
+from group3d.output.ply import read_vertices
+from group3d.recordings import parsing
+from group3d.recordings.arkit import ArkitFolder
+from group3d.recordings.documents import read_json
+from group3d.recordings.folder import SceneFolder
+from group3d.recordings.indexed import IndexedRecording
+from group3d.recordings.scannet import SensFile
 from group3d.types import Array, Vector3
 
 

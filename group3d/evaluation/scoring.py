@@ -12,8 +12,8 @@ import shapely
 from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter
 
 from group3d.errors import InputError
-from group3d.io.documents import read_json
 from group3d.labels import normalize_label
+from group3d.recordings.documents import read_json
 from group3d.types import Array, SceneObject, Vector3
 
 METRICS = {"mAP25": (0.25, False), "mAP50": (0.5, False), "oriented25": (0.25, True), "oriented50": (0.5, True)}

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from group3d.config import Config
+from group3d.fusion.cluster_index import Roster
 from group3d.fusion.objects import PAPER_MIN_VIEWS
-from group3d.fusion.roster import Roster
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from group3d.fusion.floor_and_walls import surface_grid
 from group3d.fusion.lifting import LiftedFragments
-from group3d.fusion.survey import surface_grid
 from group3d.fusion.visibility import project, views_of
 from group3d.geometry.voxels import batch_points, on_device, resample
+from group3d.memory.append_only import Growing
 from group3d.memory.fragments import Fragments
-from group3d.memory.growing import Growing
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
 

@@ -8,23 +8,23 @@ import numpy as np
 
 from group3d.config import Config
 from group3d.fusion.changes import Changes
+from group3d.fusion.cluster_index import Roster
 from group3d.fusion.evidence import label_evidence
+from group3d.fusion.floor_and_walls import Survey
 from group3d.fusion.identity import Identities, inherit_ids
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.linkage import linkage_clusters
 from group3d.fusion.objects import Cluster, describe
 from group3d.fusion.overlap import Component, OverlapGraph
-from group3d.fusion.paper_merge import paper_clusters
-from group3d.fusion.roster import Roster
+from group3d.fusion.paper import paper_clusters
 from group3d.fusion.shapes import paper_shapes, voted_shapes
-from group3d.fusion.surroundings import Surroundings, observe, place_probes
-from group3d.fusion.survey import Survey
 from group3d.fusion.visibility import views_of
+from group3d.fusion.visibility_evidence import Surroundings, observe, place_probes
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
-from group3d.memory.vocabulary import Vocabulary
 from group3d.snapshot import Whereabouts
 from group3d.types import Array, SceneObject
+from group3d.vocabulary.scene_vocabulary import Vocabulary
 
 _BATCH_CLUSTERS = 256  # bounds the working memory of a large update
 

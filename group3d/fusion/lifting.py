@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from group3d.geometry.voxels import TICKS_PER_VOXEL, batch_points, expand_ranges, merge_by_voxel, on_device
+from group3d.memory.append_only import Growing
 from group3d.memory.fragments import Fragments
-from group3d.memory.growing import Growing
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
 

@@ -12,7 +12,7 @@ import numpy as np
 from group3d.config import Config
 from group3d.fusion.evidence import Evidence
 from group3d.fusion.shapes import Shape
-from group3d.fusion.surroundings import Surroundings
+from group3d.fusion.visibility_evidence import Surroundings
 from group3d.snapshot import Whereabouts
 from group3d.types import Array, SceneObject, Vector3
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from group3d.fusion.floor_and_walls import Survey
 from group3d.fusion.lifting import LiftedFragments
-from group3d.fusion.survey import Survey
 from group3d.fusion.votes import agreed
 from group3d.geometry.boxes import best_yaw, mainland, trimmed_extents, turned
 from group3d.geometry.voxels import TICKS_PER_VOXEL, merge_by_voxel, on_device, resample

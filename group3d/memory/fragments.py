@@ -11,7 +11,7 @@ import torch
 from group3d.config import Config
 from group3d.geometry.camera import nearest_pixels
 from group3d.geometry.mask_depth import crop_on_grid
-from group3d.memory.growing import Growing, run_starts
+from group3d.memory.append_only import Growing, run_starts
 from group3d.memory.keyframes import Keyframes
 from group3d.memory.records import FragmentRecords
 from group3d.types import Array, Mask

@@ -13,7 +13,7 @@ from group3d.errors import ViewError
 from group3d.geometry.camera import checked_depth, nearest_pixels, no_depth_error, resized_intrinsics
 from group3d.geometry.transforms import check_rigid, pose_from_quaternion, quaternion_of
 from group3d.geometry.voxels import GRID_REACH
-from group3d.memory.growing import Growing, run_starts
+from group3d.memory.append_only import Growing, run_starts
 from group3d.memory.records import KeyframeRecords
 from group3d.types import Array, View
 

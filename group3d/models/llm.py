@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from group3d.geometry.camera import shrunk
-from group3d.memory.groups import constrain
 from group3d.models.protocols import Chat
 from group3d.models.replies import parse_groups, parse_names
 from group3d.types import Array
+from group3d.vocabulary.groups import constrain
 
 _LONG_SIDE = 768
 _NEVER = ("wall+door", "wall+window", "floor+wall", "ceiling+wall", "floor+table", "table+cup")

@@ -12,9 +12,9 @@ from group3d.errors import ConfigError
 from group3d.models.llm import LlmGrouper, LlmProposer
 from group3d.models.protocols import Chat, Grouper, Proposer, Segmenter
 from group3d.models.sentences import SentenceEncoder
-from group3d.models.table import TableGrouper
 from group3d.query.meaning import Encoder
 from group3d.types import Array
+from group3d.vocabulary.table import TableGrouper
 
 _SAM3 = ("sam3", "sam3_video")
 _BOX_FINDERS = ("owlvit", "owlv2", "grounding-dino")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from group3d.models.protocols import Grouper
-from group3d.models.table import extended, with_newcomers
-from group3d.perception.errands import Errands
+from group3d.perception.async_calls import Errands
+from group3d.vocabulary.table import extended, with_newcomers
 
 _STEPS_BETWEEN_QUESTIONS = 8
 

@@ -13,16 +13,16 @@ from group3d.config.fields import MAX_NAMES
 from group3d.errors import ConfigError, InputError, ModelError, first_line
 from group3d.geometry.camera import sample_points, shrunk
 from group3d.labels import normalize_label
-from group3d.memory.vocabulary import Vocabulary
 from group3d.models.protocols import Frame
 from group3d.models.stack import Models
-from group3d.models.table import STARTER, TABLE
-from group3d.perception.errands import Errands
+from group3d.perception.async_calls import Errands
 from group3d.perception.grouping import Grouping
 from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import Question, Questioner
 from group3d.scene_map import SceneMap
 from group3d.types import Array, Mask, SceneObject, View
+from group3d.vocabulary.scene_vocabulary import Vocabulary
+from group3d.vocabulary.table import STARTER, TABLE
 
 MIN_NOVELTY = 0.1
 FADING = 0.7

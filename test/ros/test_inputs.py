@@ -43,10 +43,10 @@ from rclpy.qos import qos_profile_sensor_data
 
 from group3d import Config, read_views
 from group3d.config import NodeConfig
-from group3d.io.bag import Bag
+from group3d.recordings.bag.reader import Bag
 from group3d_ros.demo import running
-from group3d_ros.inputs import Inputs
-from group3d_ros.outputs import MAP_QOS
+from group3d_ros.inputs.cameras import Inputs
+from group3d_ros.outputs.publishers import MAP_QOS
 from group3d_ros.player import Player
 from group3d_ros.status import Status
 

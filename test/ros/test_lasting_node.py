@@ -27,8 +27,8 @@ from group3d import Config, SceneMap
 from group3d.config import NodeConfig
 from group3d.query.ground import Grid, Pose2D
 from group3d_ros.demo import running
-from group3d_ros.messages import grid_message, grid_of
-from group3d_ros.outputs import MAP_QOS
+from group3d_ros.outputs.messages import grid_message, grid_of
+from group3d_ros.outputs.publishers import MAP_QOS
 from group3d_ros.player import view_messages
 from group3d_ros.srv import MapFile, Query
 

@@ -1,0 +1,1 @@
+"""From a camera's messages, live or in a bag, to views."""

@@ -1,0 +1,1 @@
+"""Depth from pretrained networks."""

@@ -1,0 +1,1 @@
+"""Depth from posed images, with no weights."""

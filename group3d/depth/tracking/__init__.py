@@ -1,0 +1,1 @@
+"""Poses for views that have none."""

@@ -1,0 +1,136 @@
+"""One scan of a benchmark: from its files to boxes in the truth's frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from group3d.config import Config
+from group3d.depth.reconstructor import Reconstructor
+from group3d.detector import Detector
+from group3d.errors import InputError, ModelError, ViewError
+from group3d.evaluation.alignment import aligned_boxes, as_box
+from group3d.evaluation.scans import Scan
+from group3d.evaluation.scoring import Box
+from group3d.geometry.camera import turned_shot
+from group3d.models.stack import Models, load_models
+from group3d.recordings.indexed import IndexedRecording
+from group3d.recordings.masks import read_masks
+from group3d.scene_map import SceneMap
+from group3d.types import Array, Mask, Shot, View
+from group3d.vocabulary.table import TableGrouper
+
+_WITH_POSES = {"pose_source": "auto"}
+
+
+class Result(BaseModel):
+    truth: list[Box] | None
+    """Under the data set's own names. None if it has no truth for this scan."""
+    objects: list[Box] = []
+    views: int = 0
+    skipped_views: int = 0
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Protocol:
+    views: int = 128
+    support: bool = False
+    """Whether the frames between the views may help to estimate depth and poses."""
+    masks: Path | None = None
+    groups: list[list[str]] | None = None
+
+
+def evenly_spaced(names: list[str], count: int) -> list[str]:
+    return [names[i] for i in np.linspace(0, len(names) - 1, min(count, len(names))).round().astype(int)]
+
+
+def _moved(shot: Shot, truth_T_world: Array) -> Shot:
+    if shot.world_T_camera is None:
+        return shot
+    pose = truth_T_world @ shot.world_T_camera
+    return replace(shot, world_T_camera=pose, read=lambda: replace(shot.read(), world_T_camera=pose))
+
+
+def _posed_names(recording: IndexedRecording, names: Iterable[str]) -> list[str]:
+    """Those of the frames that the data set could track."""
+    posed = []
+    for name in names:
+        with suppress(ViewError):
+            if name in recording.stamps_ns and recording.pose(name) is not None:
+                posed.append(name)
+    if not posed:
+        raise InputError(f"none of the views in {recording.path} has a pose; check its files and the masks' names")
+    return posed
+
+
+def _upright_masks(path: Path, turns: int) -> dict[str, list[Mask]]:
+    masks = read_masks(path)
+    for found in masks.values() if turns else ():
+        found[:] = [Mask(mask.label, mask.score, np.rot90(mask.pixels, turns)) for mask in found]
+    return masks
+
+
+class Trial:
+    """Runs scans one after another, with one set of models."""
+
+    def __init__(self, config: Config, protocol: Protocol, models: Models | None = None) -> None:
+        self._config, self._protocol, self._reconstructor = config, protocol, Reconstructor(config)
+        self._models = None if protocol.masks else models or load_models(config)
+
+    def run(self, scan: Scan) -> Result:
+        if (truth := scan.truth()) is None:
+            return Result(truth=None)
+        recording, folder = scan.recording(self._config), self._protocol.masks
+        posed = recording if recording.has_poses else scan.recording(self._config.model_copy(update=_WITH_POSES))
+        masks = _upright_masks(folder / f"{scan.path.name}.json", recording.turns) if folder else {}
+        names = _posed_names(posed, masks if folder else posed.names)
+        names = names if folder else evenly_spaced(names, self._protocol.views)
+        self._reconstructor.reset()
+        keyframes = self._reconstructor.keyframes(self._shots(scan, recording, names))
+        scene, used = self._with_masks(keyframes, masks) if folder else self._with_models(keyframes)
+        if recording.has_poses:
+            objects, scale = list(map(as_box, scene.update())), 1.0
+        else:
+            objects, scale = aligned_boxes(scene, {s.name: s.world_T_camera for s in self._shots(scan, posed, names)})
+        return Result(truth=truth, objects=objects, views=used, skipped_views=len(masks or names) - used, scale=scale)
+
+    def _shots(self, scan: Scan, recording: IndexedRecording, names: list[str]) -> Iterator[Shot]:
+        """Upright, and in the truth's frame if they have poses."""
+        truth_T_world = scan.truth_T_world()
+        for shot in recording.shots(set(names)):
+            if shot.role == "keyframe" or self._protocol.support:
+                yield _moved(turned_shot(shot, recording.turns), truth_T_world)
+
+    def _with_masks(self, keyframes: Iterable[Shot], masks: dict[str, list[Mask]]) -> tuple[SceneMap, int]:
+        if (groups := self._protocol.groups) is None:
+            groups = TableGrouper().group(sorted({mask.label for found in masks.values() for mask in found}))
+        scene = SceneMap(self._config, groups)
+        return scene, _feed(keyframes, lambda view: scene.add(view, masks[view.name]))
+
+    def _with_models(self, keyframes: Iterable[Shot]) -> tuple[SceneMap, int]:
+        detector = Detector(self._config, self._models, self._protocol.groups)
+        used = _feed(keyframes, detector.process)
+        detector.finish()
+        for problem in detector.perception.problems.values():  # a score without one of the models would mislead
+            raise ModelError(problem)
+        return detector.map, used
+
+
+def _feed(keyframes: Iterable[Shot], process: Callable[[View], object]) -> int:
+    """Returns how many views were usable."""
+    used, causes = 0, []
+    for shot in keyframes:
+        try:
+            process(shot.read())
+            used += 1
+        except ViewError as error:
+            causes.append(f"view {shot.name}: {error}")
+    if not used:
+        raise InputError(f"no view is usable, such as {causes[0]}" if causes else "no view got a depth and a pose")
+    return used

@@ -1,0 +1,91 @@
+"""A map in an Open3D window."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import sys
+from typing import Any
+
+import numpy as np
+
+from group3d.errors import Group3DError, first_line
+from group3d.output.scene_geometry import BOX_EDGES, Scenery
+from group3d.types import Array
+
+_LIBRARIES = "sudo apt install libusb-1.0-0 libegl1 libgl1 libx11-6 libudev1 libvulkan1 mesa-vulkan-drivers"
+
+
+def has_screen() -> bool:
+    """Asked first, as Open3D would open an invisible window if DISPLAY is stale, and wait for it to be closed."""
+    if sys.platform != "linux" or not os.environ.get("DISPLAY"):
+        return sys.platform != "linux"
+    try:
+        x11 = ctypes.CDLL("libX11.so.6")
+    except OSError:
+        return True  # so that Open3D fails, and its libraries are named
+    x11.XOpenDisplay.restype = ctypes.c_void_p
+    if display := x11.XOpenDisplay(None):
+        x11.XCloseDisplay(ctypes.c_void_p(display))
+    return bool(display)
+
+
+def _open(title: str) -> tuple[Any, Any]:
+    """Open3D and a window."""
+    try:
+        import open3d
+
+        open3d.visualization.gui.Application.instance.initialize()
+        return open3d, open3d.visualization.O3DVisualizer(title, 1280, 800)
+    except (ImportError, OSError, RuntimeError) as error:
+        fix = "pip install open3d" if isinstance(error, ModuleNotFoundError) else _LIBRARIES
+        raise Group3DError(f"Open3D cannot open a window: {first_line(error)}; run `{fix}`") from None
+
+
+def _lines(open3d: Any, points_m: Array, edges: Array, colors: Array) -> Any:
+    utility = open3d.utility
+    lines = open3d.geometry.LineSet(utility.Vector3dVector(points_m), utility.Vector2iVector(edges.astype(np.int32)))
+    lines.colors = utility.Vector3dVector(colors)
+    return lines
+
+
+def layers(open3d: Any, scenery: Scenery, origin_m: Array) -> list[tuple[str, Any, bool]]:
+    """Each has a name, a geometry, and whether it shows at first."""
+    (points_m, colors), vectors, found = scenery.cloud, open3d.utility.Vector3dVector, []
+    high = points_m[:, 2] > scenery.roof_m
+    for name, part in (("points", ~high), ("ceiling", high)):
+        cloud = open3d.geometry.PointCloud(vectors(points_m[part] - origin_m))
+        cloud.colors = vectors(colors[part] / 255)
+        found.append((name, cloud, name == "points"))
+    for name, span in (("boxes", slice(scenery.strong)), ("faint boxes", slice(scenery.strong, None))):
+        corners_m = scenery.corners_m[span] - origin_m
+        edges = (BOX_EDGES + 8 * np.arange(len(corners_m))[:, None, None]).reshape(-1, 2)
+        lines = _lines(open3d, corners_m.reshape(-1, 3), edges, scenery.object_colors[span].repeat(len(BOX_EDGES), 0))
+        found.append((name, lines, name == "boxes"))
+    steps = np.arange(len(scenery.path_m) - 1)[:, None] + (0, 1)
+    found.append(("camera path", _lines(open3d, scenery.path_m - origin_m, steps, np.full((len(steps), 3), 0.1)), True))
+    return [layer for layer in found if not layer[1].is_empty()]
+
+
+def show_window(scenery: Scenery, title: str) -> None:
+    """Returns when the window is closed."""
+    open3d, window = _open(title)
+    origin_m = np.median(scenery.cloud[0], 0)  # the renderer's floats are too coarse far from zero
+    for name, geometry, visible in layers(open3d, scenery, origin_m):
+        material = open3d.visualization.rendering.MaterialRecord()
+        material.shader = "unlitLine" if isinstance(geometry, open3d.geometry.LineSet) else "defaultUnlit"
+        window.add_geometry(name, geometry, material, is_visible=visible)
+    for item, corners_m in zip(scenery.objects[: scenery.strong], scenery.corners_m, strict=False):
+        window.add_3d_label(corners_m.mean(0) - origin_m, f"{item.label[:30]} {item.id}")
+    window.show_menu(False)  # labels are drawn too high by its height
+    window.show_skybox(False)
+    window.scene.view.set_post_processing(False)  # which would wash out the colours
+    window.set_background((1, 1, 1, 1), None)
+    window.point_size, window.line_width, window.show_settings = 4, 5, True
+    reach_m = max(1.0, np.percentile(np.linalg.norm(scenery.cloud[0] - origin_m, axis=1), 95))
+    window.setup_camera(60, (0, 0, 0), reach_m * np.array([0.25, -0.7, 1.2]), (0, 0, 1))
+    application = open3d.visualization.gui.Application.instance
+    application.add_window(window)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would see Ctrl+C only after the window is closed
+    application.run()

@@ -1,0 +1,1 @@
+"""Recordings on disk, with a module for each format."""

@@ -1,0 +1,152 @@
+"""ROS 1 and ROS 2 bags as recordings. No ROS is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from group3d.camera.feed import CameraFeed, Listener
+from group3d.camera.packets import ODOMETRY, POSE, POSE_WITH_COVARIANCE, TF_KINDS, TRANSFORM, Packet
+from group3d.camera.transform_tree import FrameTree
+from group3d.config import Config
+from group3d.errors import InputError, ViewError
+from group3d.recordings.bag.files import BagFiles, is_part, is_static
+from group3d.recordings.bag.topics import POSE_KINDS, Catalogue
+from group3d.types import Shot
+
+_SLAM_START_NS = 30 * 10**9  # a map frame that first appears later than this is used only when it is asked for
+logger = logging.getLogger(__name__)
+
+
+def _add_transforms(tree: FrameTree, packet: Packet) -> None:
+    with contextlib.suppress(ViewError):  # the views that miss this message are reported
+        for transform in packet.open().transforms:
+            tree.add(transform, is_static(packet.topic))
+
+
+class Bag:
+    """A view's name is its header stamp in nanoseconds. Those of a second camera end in `_2`, and so on."""
+
+    count: int | None = None
+
+    def __init__(self, path: Path, config: Config) -> None:
+        self.title = (path.parent if path.name == "metadata.yaml" else path).resolve().name
+        self._files = BagFiles(path)
+        self._catalogue = Catalogue(self._files.topics, config, str(path))
+        self.cameras = self._catalogue.cameras()
+        self._tf_topics = self._own_tf(self._catalogue.of_kind(*TF_KINDS))
+        self._config, self._pose_topics = config, list[str]()
+        self._choose_poses(path)
+
+    @staticmethod
+    def matches(path: Path) -> bool:
+        if path.name == "metadata.yaml":
+            path = path.parent
+        return any(map(is_part, path.iterdir())) if path.is_dir() else is_part(path)
+
+    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
+        ready, tree = deque[Shot](), self._static_tree()
+        feeds, routes = self._feeds(ready, tree, None if only is None else frozenset(only))
+        for packet in self._files.packets({*routes, *self._tf_topics}):
+            for feed in feeds:  # before a message from after a pause can be taken for what they waited for
+                feed.advance(packet.received_ns)
+            if packet.kind in TF_KINDS:
+                _add_transforms(tree, packet)
+            for feed, role in routes.get(packet.topic, ()):
+                feed.add(role, packet)
+            while ready:
+                yield ready.popleft()
+        for feed in feeds:
+            feed.advance(None)
+        yield from ready
+
+    def _feeds(
+        self, ready: deque[Shot], tree: FrameTree, only: Collection[str] | None
+    ) -> tuple[list[CameraFeed], dict[str, list[tuple[CameraFeed, str]]]]:
+        """A feed for each camera, and for each topic the feeds that take it, with its role there."""
+        warned = set[str]()
+
+        def warn(text: str) -> None:
+            if (kind := re.sub(r"[-\d.]+", "", text)) not in warned:
+                warned.add(kind)
+                logger.warning("%s", text)
+
+        listener = Listener(ready.append, lambda *why: ready.append(Shot.unusable(*why)), warn, logger.info)
+        feeds, routes = [], dict[str, list[tuple[CameraFeed, str]]]()
+        for index, camera in enumerate(self.cameras):
+            pose = self._pose_topics[index % len(self._pose_topics)] if self._pose_topics else None
+            feeds.append(feed := CameraFeed(self._config, tree, listener, pose or "", index, only))
+            feed.depth_published = camera.depth is not None
+            infos = {"camera_info": camera.camera_info, "depth_camera_info": camera.depth_camera_info}
+            for role, topic in {"image": camera.image, "depth": camera.depth, "pose": pose, **infos}.items():
+                if topic:
+                    routes.setdefault(topic, []).append((feed, role))
+                    for sample in self._files.topics[topic].samples[:1] if role in infos else ():
+                        feed.add(role, sample)  # a latched one may be recorded after the first images
+        return feeds, routes
+
+    def _own_tf(self, topics: Sequence[str]) -> list[str]:
+        """Robots in namespaces use the same frame names, so TF in the camera's namespace shuts out that in others."""
+        image = "/" + self.cameras[0].image.lstrip("/")
+        own = [name for name in topics if image.startswith("/" + name.lstrip("/").rpartition("/")[0])]
+        return own if not all(map(is_static, own)) else list(topics)
+
+    def _static_tree(self) -> FrameTree:
+        tree = FrameTree(self._config.max_pose_gap_s)
+        for name in self._tf_topics:
+            for packet in self._files.topics[name].samples:
+                _add_transforms(tree, packet)
+        return tree
+
+    def _choose_poses(self, path: Path) -> None:
+        """A topic that is named for it, else TF, else the only topic with poses, else none."""
+        catalogue, source = self._catalogue, self._config.pose_source
+        kinds = {"auto": POSE_KINDS, "topic": (POSE, POSE_WITH_COVARIANCE, TRANSFORM), "odometry": (ODOMETRY,)}
+        choices = catalogue.trajectories(*kinds.get(source, ()))
+        topics = catalogue.given("pose_topic", catalogue.of_kind(*POSE_KINDS)) if source in kinds else []
+        topics = topics or catalogue.nearest_poses([n for n in choices if n.endswith("camera_pose")], self.cameras)
+        problem = f"it has no {source} poses; set pose_source to auto, or to none to estimate them"
+        if source == "none" or (not topics and source in ("auto", "tf") and not (problem := self._choose_tf())):
+            return
+        if topics := topics or catalogue.nearest_poses(choices, self.cameras):
+            self._use_topics(topics)
+        elif source == "auto" and all(map(is_static, self._tf_topics)):
+            logger.warning("%s has no poses, so they are estimated from the images", path)
+            self._config = self._config.model_copy(update={"pose_source": "none"})
+        else:
+            raise InputError(f"cannot place the camera of {path}: {problem}")
+
+    def _use_topics(self, topics: list[str]) -> None:
+        of_robot = self._config.pose_frame or self._files.topics[topics[0]].kind in (ODOMETRY, TRANSFORM)
+        if len(topics) != len(self.cameras) and not (len(topics) == 1 and of_robot):
+            raise InputError(
+                f"{topics[0]} places one camera; give a pose_topic for each image_topic, or set pose_frame"
+            )
+        self._pose_topics, self._config = topics, self._config.model_copy(update={"pose_source": "topic"})
+
+    def _choose_tf(self) -> str:
+        """Take poses from TF, or say why not. Unless a map frame is asked for, the root of the camera's tree serves."""
+        config, tree = self._config, self._static_tree()
+        world, asked = config.map_frame, "map_frame" in config.model_fields_set
+        frame = config.base_frame if config.camera_mount else self.cameras[0].frame
+
+        def root_serves() -> bool:
+            return not asked and any(child in tree.moving for child in tree.ancestors(frame))
+
+        start_ns, moving = None, [name for name in self._tf_topics if not is_static(name)]
+        with contextlib.closing(self._files.packets(moving)) as packets:
+            for packet in packets:
+                _add_transforms(tree, packet)
+                start_ns = packet.received_ns if start_ns is None else start_ns
+                if not tree.missing(world, frame) or (packet.received_ns - start_ns > _SLAM_START_NS and root_serves()):
+                    break
+        if tree.missing(world, frame) and root_serves() and world not in tree.parents.values():
+            world = tree.ancestors(frame)[-1]
+            logger.warning("TF has no frame %r, so the map is made in %r", config.map_frame, world)
+        if not (problem := tree.missing(world, frame)):
+            self._config = config.model_copy(update={"pose_source": "tf", "map_frame": world})
+        return problem

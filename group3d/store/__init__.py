@@ -1,0 +1,1 @@
+"""The map file, its earlier versions and its backups."""

@@ -1,0 +1,1 @@
+"""Names of things: the shipped word list, and the names and groups of one map."""

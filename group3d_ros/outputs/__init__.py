@@ -1,0 +1,1 @@
+"""The publishers and their messages."""
