@@ -24,7 +24,7 @@ from group3d.evaluation import Box, box_iou, evaluate, mean_ap, read_boxes
 from group3d.geometry.mask_depth import fit_to_masks
 from group3d.models.stack import load_models
 from group3d.recordings.documents import read_groups
-from group3d.types import Shot
+from group3d.types import LazyView
 from group3d.vocabulary.table import STARTER
 
 TIMED_VIEWS = 12
@@ -47,11 +47,13 @@ def cost(scene: Path, config: Config) -> None:
         Reconstructor(config),
         load_models(config.model_copy(update={"proposer": "none"})).segmenter,
     )
-    shots = [shot for view in without_depth(read_views(scene)) for shot in reconstructor.push(Shot.of(view))]
+    lazy_views = [
+        lazy_view for view in without_depth(read_views(scene)) for lazy_view in reconstructor.push(LazyView.of(view))
+    ]
     clocks = []
-    for shot in shots[:: max(1, len(shots) // TIMED_VIEWS)]:
+    for lazy_view in lazy_views[:: max(1, len(lazy_views) // TIMED_VIEWS)]:
         marks = [(time.perf_counter(), time.process_time())]
-        view = shot.read()
+        view = lazy_view.read()
         marks.append((time.perf_counter(), time.process_time()))
         masks = segmenter.open(view.rgb).segment(STARTER)
         marks.append((time.perf_counter(), time.process_time()))

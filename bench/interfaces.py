@@ -24,8 +24,8 @@ from std_srvs.srv import Trigger
 from group3d import SceneMap, evaluation, read_masks, read_views
 from group3d.output.export import EXPORTS
 from group3d.output.floor_plan import floor_plan
-from group3d.output.oblique_view import picture
-from group3d.output.scene_geometry import Scenery
+from group3d.output.oblique_view import oblique_view
+from group3d.output.scene_geometry import SceneGeometry
 from group3d_ros.demo import keep_dds_private, running
 from group3d_ros.player import Player
 from group3d_ros.srv import MapFile, Query
@@ -81,14 +81,17 @@ def through_python(folder: Path, timed: Timer) -> None:
     scene = SceneMap(groups=SceneMap.load(path).vocabulary.given_groups)
     timed("Detect with masks", detect)
     snapshot = scene.snapshot()
-    timed("Floor plan", lambda: floor_plan(scene.sketches(), snapshot.objects, snapshot.groups, ""))
+    timed("Floor plan", lambda: floor_plan(scene.thumbnail_views(), snapshot.objects, snapshot.groups, ""))
     timed("Query", lambda: scene.query("chair"))
-    timed("Show", lambda: picture(Scenery(scene, 0.03), ""))
-    timed("Export", lambda: [make(scenery) for scenery in [Scenery(scene, 0.03)] for make in EXPORTS.values()])
+    timed("Show", lambda: oblique_view(SceneGeometry(scene, 0.03), ""))
+    timed(
+        "Export",
+        lambda: [make(scene_geometry) for scene_geometry in [SceneGeometry(scene, 0.03)] for make in EXPORTS.values()],
+    )
     timed("Evaluate", lambda: evaluation.evaluate([(snapshot.objects, snapshot.objects)]))
     timed("Save", lambda: scene.save(path))
     timed("Load, to the first objects", lambda: SceneMap.load(path).update())
-    poses = {view.name: view.world_T_camera + np.eye(4, k=3) * 0.1 for view in scene.sketches()}
+    poses = {view.name: view.world_T_camera + np.eye(4, k=3) * 0.1 for view in scene.thumbnail_views()}
     timed("Correct all poses", lambda: (scene.correct_poses(poses), scene.update()))
 
 

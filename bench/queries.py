@@ -26,9 +26,9 @@ def tiled(snapshot: Snapshot) -> Snapshot:
     for index, item in enumerate(itertools.islice(itertools.cycle(snapshot.objects), OBJECTS)):
         shift_m = 20.0 * np.array([*divmod(index // len(snapshot.objects), 6), 0])
         objects.append(replace(item, id=index, center=tuple(item.center + shift_m)))
-        place = snapshot.whereabouts[item.id]
+        place = snapshot.geometry[item.id]
         places[index] = replace(place, viewpoints_m=place.viewpoints_m + shift_m)
-    return replace(snapshot, objects=objects, whereabouts=places)
+    return replace(snapshot, objects=objects, geometry=places)
 
 
 def main(path: str) -> None:

@@ -19,7 +19,7 @@ from group3d import Config, SceneMap, read_masks
 from group3d.evaluation import Box, evaluate
 from group3d.output.export import EXPORTS
 from group3d.output.oblique_view import picture
-from group3d.output.scene_geometry import Scenery
+from group3d.output.scene_geometry import SceneGeometry
 from group3d.recordings.formats import open_recording
 
 WRITERS = {
@@ -35,7 +35,7 @@ def listing(write):
         view = rooms.record(poses=rooms.orbit(1), width=16)[0][0]
         poses = enumerate(rooms.orbit(2000) * factor)
         source = write(path, [(replace(view, name=str(i), world_T_camera=pose), []) for i, pose in poses])
-        return lambda: list(open_recording(source, Config()).shots())
+        return lambda: list(open_recording(source, Config()).lazy_views())
 
     return prepare
 
@@ -65,7 +65,7 @@ def looking(make):
                 shift[:2, 3] = np.multiply(8, divmod(room, 3))
                 scene.add(replace(view, world_T_camera=shift @ view.world_T_camera), found)
         scene.update()
-        return lambda: make(Scenery(scene, 0.03))
+        return lambda: make(SceneGeometry(scene, 0.03))
 
     return prepare
 
@@ -74,8 +74,8 @@ JOBS = {
     **{f"{name}: keyframes of 2,000 frames": listing(write) for name, write in WRITERS.items()},
     "masks of 120 views": masks,
     "scoring 312 scenes": scoring,
-    "picture of a room": looking(lambda scenery: picture(scenery, "")),
-    "exports of a room": looking(lambda scenery: [make(scenery) for make in EXPORTS.values()]),
+    "picture of a room": looking(lambda scene_geometry: picture(scene_geometry, "")),
+    "exports of a room": looking(lambda scene_geometry: [make(scene_geometry) for make in EXPORTS.values()]),
 }
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from group3d.config import Config
 from group3d.depth.reconstructor import Reconstructor
 from group3d.errors import ViewError
 from group3d.models.stack import Models, load_models
-from group3d.perception.pipeline import Findings, Perception
+from group3d.perception.pipeline import Perception, PerceptionResult
 from group3d.scene_map import SceneMap
-from group3d.types import Mask, SceneObject, Shot, View
+from group3d.types import LazyView, Mask, SceneObject, View
 
 _VIEWS_BETWEEN_UPDATES = 4
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Detector:
         usable_depth = view.confidence is not None or self._config.depth in ("auto", "sensor")
         if view.world_T_camera is not None and view.depth_m is not None and usable_depth:
             return self._map(view)
-        return self._map_ready(self._reconstructor.push(Shot.of(view)))
+        return self._map_ready(self._reconstructor.push(LazyView.of(view)))
 
     def add_labels(self, labels: Iterable[str]) -> None:
         """Look for these names too, also in recent views."""
@@ -63,26 +63,26 @@ class Detector:
         return self.map.update()
 
     def _map(self, view: View) -> list[Mask]:
-        findings = self._integrate(lambda: self.perception.process(view, self._objects))
-        if findings.view and len(self.map) % _VIEWS_BETWEEN_UPDATES == 0:
+        result = self._integrate(lambda: self.perception.process(view, self._objects))
+        if result.view and len(self.map) % _VIEWS_BETWEEN_UPDATES == 0:
             self._objects = self.map.update()  # tells the proposer what is unexplained or contested
-        return findings.masks
+        return result.masks
 
-    def _integrate(self, perceive: Callable[[], Findings]) -> Findings:
+    def _integrate(self, perceive: Callable[[], PerceptionResult]) -> PerceptionResult:
         if self.map.vocabulary.given_groups != self._groups:  # the user has regrouped the map
             self.perception.keep_groups(self.map.vocabulary)
         try:
-            findings = perceive()
-            findings.apply(self.map)
+            result = perceive()
+            result.apply(self.map)
         finally:
             self._groups = self.map.vocabulary.given_groups
-        return findings
+        return result
 
-    def _map_ready(self, shots: list[Shot]) -> list[Mask]:
+    def _map_ready(self, lazy_views: list[LazyView]) -> list[Mask]:
         masks = []
-        for shot in shots:
+        for lazy_view in lazy_views:
             try:
-                masks += self._map(shot.read())
+                masks += self._map(lazy_view.read())
             except ViewError as error:  # it is an earlier view's, so raising would blame the wrong one
-                logger.warning("skipped view %s: %s", shot.name, error)
+                logger.warning("skipped view %s: %s", lazy_view.name, error)
         return masks

@@ -148,7 +148,7 @@ class SceneMap:
     def snapshot(self) -> Snapshot:
         """The objects after an update, with what queries and displays need of them."""
         if not self._snapshot:
-            self._snapshot = Snapshot(self._merge(), self.vocabulary.group_names(), self._fusion.whereabouts())
+            self._snapshot = Snapshot(self._merge(), self.vocabulary.group_names(), self._fusion.geometry())
         return replace(self._snapshot, frame=self.frame)
 
     def query(
@@ -185,13 +185,13 @@ class SceneMap:
             self.keyframes.map_T_camera.array[list(world_T_camera)] = poses
             self._restart_fusion()
 
-    def sketches(self) -> Iterator[View]:
+    def thumbnail_views(self) -> Iterator[View]:
         """The keyframes as small views, oldest first."""
-        return map(self.keyframes.sketch, range(len(self)))
+        return map(self.keyframes.thumbnail_view, range(len(self)))
 
     def cloud(self, spacing_m: float = 0.03) -> tuple[Array, Array]:
         """The whole scene as N x 3 points and their N x 3 uint8 colours."""
-        return colored_cloud(self.sketches(), spacing_m)
+        return colored_cloud(self.thumbnail_views(), spacing_m)
 
     def camera_path(self) -> Array:
         """Each keyframe's world_T_camera, oldest first."""
@@ -215,7 +215,7 @@ class SceneMap:
             objects=list(snapshot.objects) if snapshot else None,
             unfinished=self.unfinished,
         )
-        objects = ObjectRecords.of([snapshot.whereabouts[item.id] for item in snapshot.objects] if snapshot else [])
+        objects = ObjectRecords.of([snapshot.geometry[item.id] for item in snapshot.objects] if snapshot else [])
         records = MapRecords(summary, *self._records(everything, np.arange(len(self._fragments))), objects)
         backup = write_map(path, records, back_up and self._own_files.get(path.resolve()) != fingerprint(path))
         self._own_files[path.resolve()] = fingerprint(path)
@@ -243,7 +243,7 @@ class SceneMap:
             scene._own_files[path.resolve()] = as_read
         as_saved = type(config)(**config.model_dump(exclude_unset=True) | saved)
         if (objects := records.summary.objects) is not None and config == as_saved:
-            places = dict(zip((item.id for item in objects), records.objects.whereabouts(), strict=True))
+            places = dict(zip((item.id for item in objects), records.objects.geometry(), strict=True))
             scene._snapshot = Snapshot(tuple(objects), scene.vocabulary.group_names(), places)
         return scene
 
@@ -253,7 +253,7 @@ class SceneMap:
         if count:
             self._merge()
             if kept := budget.survivors(
-                crowd, count, self._fusion.roster, self.keyframes, self._fragments, self.config
+                crowd, count, self._fusion.cluster_index, self.keyframes, self._fragments, self.config
             ):
                 self._remember(self._records(*kept))
         if len(self) >= self.config.max_keyframes:

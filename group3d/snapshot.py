@@ -9,7 +9,7 @@ from group3d.types import Array, SceneObject
 
 
 @dataclass(frozen=True, eq=False)
-class Whereabouts:
+class ObjectGeometry:
     """What lies behind an object's box, in the world's frame."""
 
     points_m: Array
@@ -25,6 +25,6 @@ class Snapshot:
     objects: Sequence[SceneObject] = ()
     groups: Mapping[str, str] = field(default_factory=dict)
     """Each label's group."""
-    whereabouts: Mapping[int, Whereabouts] = field(default_factory=dict)
+    geometry: Mapping[int, ObjectGeometry] = field(default_factory=dict)
     """By id."""
     frame: str = "map"

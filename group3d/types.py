@@ -35,7 +35,7 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class LazyView:
     """A view that is not decoded yet, with all that is needed to decide whether it ever will be."""
 
     name: str
@@ -51,11 +51,11 @@ class Shot:
     camera: str = ""
 
     @classmethod
-    def of(cls, view: View) -> Shot:
+    def of(cls, view: View) -> LazyView:
         return cls(view.name, view.stamp_ns, view.world_T_camera, view.depth_m is not None, lambda: view)
 
     @classmethod
-    def unusable(cls, name: str, cause: str) -> Shot:
+    def unusable(cls, name: str, cause: str) -> LazyView:
         """A keyframe that can only be skipped, so that it is counted and reported like any other."""
 
         def read() -> View:

@@ -149,7 +149,7 @@ def demo(
             raise Group3DError(saving.result().message if saving.done() else "the node did not save its map")
         objects = [scene_object(message) for message in player.map.objects]
         write_objects(out / "objects.json", objects, player.map.header.frame_id)
-        views, groups = SceneMap.load(out / "map.g3d").sketches(), {m.label: m.group for m in player.map.objects}
+        views, groups = SceneMap.load(out / "map.g3d").thumbnail_views(), {m.label: m.group for m in player.map.objects}
         write_file(out / "map.png", floor_plan(views, objects, groups, title))
         print_objects(objects)
         print(f"{len(objects)} objects from {player.counts['mapped']} keyframes ({player.counts['skipped']} skipped)")

@@ -15,16 +15,16 @@ from typing import Any
 from group3d.config import NodeConfig
 from group3d.config.mapping import MapSettings
 from group3d.errors import ViewError, first_line
-from group3d.perception.pipeline import Findings
+from group3d.perception.pipeline import PerceptionResult
 from group3d.snapshot import Snapshot
-from group3d.types import Shot
+from group3d.types import LazyView
 from group3d_ros.inputs.corrections import Corrections
 from group3d_ros.outputs.publishers import Outputs
 from group3d_ros.status import Status
 from group3d_ros.storage import Storage
 
 
-class Keeper:
+class MapThread:
     """A reset or a load starts a new epoch, and findings from an earlier one are thrown away."""
 
     def __init__(self, config: NodeConfig, status: Status, corrections: Corrections, outputs: Outputs) -> None:
@@ -35,7 +35,7 @@ class Keeper:
         self.epoch, self.merge_s = 0, 0.0
         self.on_new_map: Callable[[], None] = lambda: None
         self.submitted = self.merged = 0
-        self._findings: queue.SimpleQueue[tuple[int, Shot | None, Findings]] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[tuple[int, LazyView | None, PerceptionResult]] = queue.SimpleQueue()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._stale, self._ended = True, threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -46,9 +46,9 @@ class Keeper:
         """The node's, with those that its map brought along."""
         return self.config.model_copy(update=self.scene.config.model_dump(include=set(MapSettings.model_fields)))
 
-    def submit(self, epoch: int, shot: Shot | None, findings: Findings) -> None:
-        self.submitted += findings.view is not None
-        self._findings.put((epoch, shot and replace(shot, read=None), findings))  # type: ignore[arg-type]
+    def submit(self, epoch: int, lazy_view: LazyView | None, result: PerceptionResult) -> None:
+        self.submitted += result.view is not None
+        self._results.put((epoch, lazy_view and replace(lazy_view, read=None), result))  # type: ignore[arg-type]
 
     def call(self, job: Callable[[], Any]) -> Future[Any]:
         """Run `job` on the map's thread. Its result is there once the map that follows from it is published."""
@@ -110,14 +110,14 @@ class Keeper:
         self._step()
         while True:
             try:
-                errand = self._jobs.get(timeout=self.config.update_period_s)
+                pending_call = self._jobs.get(timeout=self.config.update_period_s)
             except queue.Empty:
                 self._step()
                 continue
-            self._step(publish=errand is not None)
-            if errand is None:
+            self._step(publish=pending_call is not None)
+            if pending_call is None:
                 break
-            self._do(*errand)
+            self._do(*pending_call)
         with self._surviving("the last save"):
             self.storage.save_if_due(self.scene, 0)
 
@@ -131,14 +131,14 @@ class Keeper:
             future.set_result(result)
 
     def _step(self, publish: bool = True) -> None:
-        batch, start_s = [self._findings.get() for _ in range(self._findings.qsize())], time.monotonic()
+        batch, start_s = [self._results.get() for _ in range(self._results.qsize())], time.monotonic()
         with self._surviving("a correction"):
             if self._corrections.apply(self.scene):
                 self._touch()
-        for epoch, shot, findings in batch:
+        for epoch, lazy_view, result in batch:
             if epoch == self.epoch:
                 with self._surviving("adding a view"):
-                    self._take_in(shot, findings)
+                    self._take_in(lazy_view, result)
         if publish:
             with self._surviving("a merge"):  # out of GPU memory, say; the last good map stays published
                 if self._stale:
@@ -147,21 +147,21 @@ class Keeper:
                 self._outputs.publish(self.snapshot, self.settings)
             with self._surviving("saving"):
                 self.storage.save_if_due(self.scene, self.config.save_period_s)
-        self.merged += sum(findings.view is not None for *_, findings in batch)
+        self.merged += sum(result.view is not None for *_, result in batch)
 
-    def _take_in(self, shot: Shot | None, findings: Findings) -> None:
+    def _take_in(self, lazy_view: LazyView | None, result: PerceptionResult) -> None:
         self._touch()
-        if not (shot and findings.view):
-            findings.apply(self.scene)
+        if not (lazy_view and result.view):
+            result.apply(self.scene)
             return
-        findings.view, self.scene.frame = self._corrections.corrected(findings.view, shot.camera), shot.frame
+        result.view, self.scene.frame = self._corrections.corrected(result.view, lazy_view.camera), lazy_view.frame
         try:
-            findings.apply(self.scene, shot.camera)
+            result.apply(self.scene, lazy_view.camera)
         except ViewError as error:
             self._status.skip(str(error))
             return
         self._status.count("mapped")
-        self._outputs.show(findings.view, findings.masks, shot.camera)
+        self._outputs.show(result.view, result.masks, lazy_view.camera)
 
     @contextlib.contextmanager
     def _surviving(self, what: str) -> Iterator[None]:

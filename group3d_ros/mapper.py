@@ -14,21 +14,21 @@ from group3d.depth.reconstructor import Reconstructor
 from group3d.device import describe_device
 from group3d.models.stack import Models, load_models
 from group3d.query.search import keepout, search
-from group3d.types import Array, Shot
+from group3d.types import Array, LazyView
 from group3d.vocabulary.groups import constrain
 from group3d_ros.inputs.cameras import Inputs
 from group3d_ros.inputs.corrections import Corrections
 from group3d_ros.inputs.occupancy import Occupancy
-from group3d_ros.map_thread import Keeper
+from group3d_ros.map_thread import MapThread
 from group3d_ros.msg import Hit
 from group3d_ros.outputs.messages import hit_message
 from group3d_ros.outputs.publishers import Outputs
 from group3d_ros.parameters import Parameters
-from group3d_ros.perception_thread import Workers
+from group3d_ros.perception_thread import PerceptionThread
 from group3d_ros.status import Status
 
 
-class Session:
+class Mapper:
     """Camera topics -> Inputs -> Workers -> Keeper -> Outputs. Its methods are for the executor."""
 
     def __init__(self, node: Node, parameters: Parameters, status: Status, models: Models | None) -> None:
@@ -43,11 +43,11 @@ class Session:
             for topic in self._topics:
                 parts.callback(topic.close)
             self._outputs = parts.enter_context(contextlib.closing(Outputs(node, self._occupancy.in_frame)))
-            self.keeper = Keeper(config, status, self._corrections, self._outputs)
-            parts.callback(self.keeper.stop)
+            self.map_thread = MapThread(config, status, self._corrections, self._outputs)
+            parts.callback(self.map_thread.stop)
             status.inform(describe_device(config.device))
             models = models or load_models(config)
-            self.workers = Workers(self.keeper, models, Reconstructor(config), status, self._reopen)
+            self.workers = PerceptionThread(self.map_thread, models, Reconstructor(config), status, self._reopen)
             self._parts = parts.pop_all()
         self.show_settings()
 
@@ -60,12 +60,12 @@ class Session:
         return self._node.executor
 
     def show_settings(self) -> None:
-        self._parameters.show(self.keeper.scene.config)
+        self._parameters.show(self.map_thread.scene.config)
 
     def activate(self) -> None:
-        self._inputs = Inputs(self._node, self.keeper.config, self._status, self._emit, self._track)
+        self._inputs = Inputs(self._node, self.map_thread.config, self._status, self._emit, self._track)
         self._outputs.active = True
-        self.keeper.call(lambda: None)  # publishes the map at once
+        self.map_thread.call(lambda: None)  # publishes the map at once
 
     def deactivate(self) -> None:
         if self._inputs:
@@ -76,13 +76,13 @@ class Session:
         """Saves the map, and returns False if that fails. Without `wait`, a model that is busy is left to itself."""
         self.deactivate()
         self.workers.stop(wait)
-        self.keeper.stop()
+        self.map_thread.stop()
         self._parts.close()
-        storage = self.keeper.storage
+        storage = self.map_thread.storage
         if left := self.workers.backlog:
             self._status.warn(f"{left} keyframes were still waiting for the models, and are not in the map")
-        if storage.path and not storage.unsaved and len(self.keeper.scene):
-            self._status.inform(f"the map, with {len(self.keeper.scene)} keyframes, is saved in {storage.path}")
+        if storage.path and not storage.unsaved and len(self.map_thread.scene):
+            self._status.inform(f"the map, with {len(self.map_thread.scene)} keyframes, is saved in {storage.path}")
         return not (storage.path and storage.unsaved)
 
     def watch(self) -> None:
@@ -94,34 +94,34 @@ class Session:
     def configure(self, config: NodeConfig, changes: dict[str, Any]) -> None:
         """Take over settings that may change at run time, or raise ConfigError."""
         if merging := {name: value for name, value in changes.items() if name in LIVE_MAP_SETTINGS}:
-            in_use = self.keeper.scene.config.model_copy(update=merging)
+            in_use = self.map_thread.scene.config.model_copy(update=merging)
             constrain([], in_use.pin_pairs, in_use.forbid_pairs)
-            self.keeper.call(lambda: self.keeper.reconfigure(merging))
-        self.keeper.config = config
-        self.keeper.call(lambda: None)
+            self.map_thread.call(lambda: self.map_thread.reconfigure(merging))
+        self.map_thread.config = config
+        self.map_thread.call(lambda: None)
         if self._inputs:
             self._inputs.configure(config)
 
     def query(self, text: str, near: Sequence[float] | None, limit: int) -> list[Hit]:
-        snapshot, config = self.keeper.snapshot, self.keeper.scene.config
-        occupancy, zones = self._occupancy.in_frame(snapshot.frame), keepout(snapshot, self.keeper.settings)
+        snapshot, config = self.map_thread.snapshot, self.map_thread.scene.config
+        occupancy, zones = self._occupancy.in_frame(snapshot.frame), keepout(snapshot, self.map_thread.settings)
         hits = search(snapshot, text, config, self.workers.encoder, near, occupancy, limit, zones)
         return [hit_message(hit, snapshot) for hit in hits]
 
     def gauges(self) -> dict[str, float]:
-        stages_s = self.workers.stage_s | {"merge": self.keeper.merge_s}
+        stages_s = self.workers.stage_s | {"merge": self.map_thread.merge_s}
         return {
             "backlog": self.workers.backlog,
-            "objects": len(self.keeper.snapshot.objects),
-            "map_keyframes": len(self.keeper.scene),
+            "objects": len(self.map_thread.snapshot.objects),
+            "map_keyframes": len(self.map_thread.scene),
             **{f"{stage}_ms": round(1000 * seconds) for stage, seconds in stages_s.items()},
             "memory_mb": psutil.Process().memory_info().rss // 10**6,
         }
 
-    def _emit(self, shot: Shot) -> None:
-        if shot.role == "keyframe":
-            self._corrections.mark_keyframe(shot.camera, shot.stamp_ns)
-        self.workers.submit(shot)
+    def _emit(self, lazy_view: LazyView) -> None:
+        if lazy_view.role == "keyframe":
+            self._corrections.mark_keyframe(lazy_view.camera, lazy_view.stamp_ns)
+        self.workers.submit(lazy_view)
 
     def _fixed_frames(self, frame: str) -> list[Array]:
         return list(inputs.fixed_frames(frame).values()) if (inputs := self._inputs) else []

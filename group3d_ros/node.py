@@ -29,7 +29,7 @@ from group3d_ros.status import Status
 
 if TYPE_CHECKING:
     from group3d.models.stack import Models
-    from group3d_ros.mapper import Session
+    from group3d_ros.mapper import Mapper
 
 SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
 
@@ -55,33 +55,33 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
     def __init__(self, models: Models | None = None, **options: Any) -> None:
         super().__init__("group3d", **options)
         self._given_models = models
-        self._session: Session | None = None
+        self._mapper: Mapper | None = None
         self._status = Status(self.get_logger().warning, self.get_logger().info)
         self._settings = Parameters(self)
         self.add_on_set_parameters_callback(self._on_set_parameters)
-        services.offer(self, lambda: self._session)
+        services.offer(self, lambda: self._mapper)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         wall = Clock(clock_type=ClockType.STEADY_TIME)  # goes on while simulated time stands still
-        self.create_timer(0.25, lambda: self._session and self._session.watch(), clock=wall)
+        self.create_timer(0.25, lambda: self._mapper and self._mapper.watch(), clock=wall)
         self.create_timer(1.0, self._report, clock=wall)
 
     @_transition
     def on_configure(self) -> None:
         self.get_logger().info("loading the models; the first run downloads them")
-        from group3d_ros.mapper import Session
+        from group3d_ros.mapper import Mapper
 
-        self._session = Session(self, self._settings, self._status, self._given_models)
+        self._mapper = Mapper(self, self._settings, self._status, self._given_models)
 
     @_transition
     def on_activate(self) -> None:
-        assert self._session
-        self._session.activate()
+        assert self._mapper
+        self._mapper.activate()
         self.get_logger().info("mapping")
 
     @_transition
     def on_deactivate(self) -> None:
-        assert self._session
-        self._session.deactivate()
+        assert self._mapper
+        self._mapper.deactivate()
 
     @_transition
     def on_cleanup(self) -> None:
@@ -95,28 +95,28 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
 
     def release(self, wait: bool) -> bool:
         """Undo activation and configuration, and say whether the map is safe. Without `wait`, a busy model is left."""
-        saved = self._session.close(wait) if self._session else True
-        self._session = None
+        saved = self._mapper.close(wait) if self._mapper else True
+        self._mapper = None
         return saved
 
     def _on_set_parameters(self, changes: list[Parameter]) -> SetParametersResult:
         if self._settings.showing:
             return SetParametersResult(successful=True)
         ours = {change.name: change.value for change in changes if change.name in NodeConfig.model_fields}
-        if self._session and (fixed := sorted(ours.keys() - LIVE_SETTINGS)):
+        if self._mapper and (fixed := sorted(ours.keys() - LIVE_SETTINGS)):
             return SetParametersResult(successful=False, reason=f"{fixed[0]} is read on configure; clean up first")
         try:
             config = self._settings.read(**ours)
-            if self._session and ours:
-                self._session.configure(config, {name: getattr(config, name) for name in ours})
+            if self._mapper and ours:
+                self._mapper.configure(config, {name: getattr(config, name) for name in ours})
         except Group3DError as error:
             return SetParametersResult(successful=False, reason=str(error))
         self._settings.chosen |= ours
         return SetParametersResult(successful=True)
 
     def _report(self) -> None:
-        if self._session and self._session.active:
-            status = self._status.message(self.get_fully_qualified_name(), self._session.gauges())
+        if self._mapper and self._mapper.active:
+            status = self._status.message(self.get_fully_qualified_name(), self._mapper.gauges())
             header = Header(stamp=self.get_clock().now().to_msg())
             self._diagnostics.publish(DiagnosticArray(header=header, status=[status]))
 

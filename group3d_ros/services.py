@@ -14,54 +14,54 @@ from group3d.errors import first_line
 from group3d_ros.srv import AddLabels, MapFile, Query
 
 if TYPE_CHECKING:
-    from group3d_ros.mapper import Session
+    from group3d_ros.mapper import Mapper
 
 
-async def _on_map_thread(session: Session, job: Callable[[], str]) -> str:
-    done, result = Future(executor=session.executor), session.keeper.call(job)
-    result.add_done_callback(lambda _: (done.set_result(None), session.executor.wake()))
+async def _on_map_thread(mapper: Mapper, job: Callable[[], str]) -> str:
+    done, result = Future(executor=mapper.executor), mapper.map_thread.call(job)
+    result.add_done_callback(lambda _: (done.set_result(None), mapper.executor.wake()))
     await done
     return str(result.result())
 
 
-async def _query(session: Session, request: Any, response: Any) -> str:
+async def _query(mapper: Mapper, request: Any, response: Any) -> str:
     near = (request.position.x, request.position.y) if request.use_position else None
-    response.hits = session.query(request.text, near, request.limit or 10)
+    response.hits = mapper.query(request.text, near, request.limit or 10)
     if response.hits:
         return ""
-    return "nothing in the map answers to that" + ("" if session.workers.encoder else "; only names are understood now")
+    return "nothing in the map answers to that" + ("" if mapper.workers.encoder else "; only names are understood now")
 
 
-async def _add_labels(session: Session, request: Any, response: Any) -> str:
-    session.workers.add_labels(list(request.labels))
+async def _add_labels(mapper: Mapper, request: Any, response: Any) -> str:
+    mapper.workers.add_labels(list(request.labels))
     return ""
 
 
-async def _save_map(session: Session, request: Any, response: Any) -> str:
-    path = session.keeper.storage.named(request.name)
-    return await _on_map_thread(session, lambda: session.keeper.save(path))
+async def _save_map(mapper: Mapper, request: Any, response: Any) -> str:
+    path = mapper.map_thread.storage.named(request.name)
+    return await _on_map_thread(mapper, lambda: mapper.map_thread.save(path))
 
 
-async def _load_map(session: Session, request: Any, response: Any) -> str:
-    path = session.keeper.storage.named(request.name)
-    message = await _on_map_thread(session, lambda: session.keeper.load(path))
-    session.show_settings()
+async def _load_map(mapper: Mapper, request: Any, response: Any) -> str:
+    path = mapper.map_thread.storage.named(request.name)
+    message = await _on_map_thread(mapper, lambda: mapper.map_thread.load(path))
+    mapper.show_settings()
     return message
 
 
-async def _reset(session: Session, request: Any, response: Any) -> str:
-    return await _on_map_thread(session, session.keeper.reset)
+async def _reset(mapper: Mapper, request: Any, response: Any) -> str:
+    return await _on_map_thread(mapper, mapper.map_thread.reset)
 
 
-def offer(node: Node, current: Callable[[], Session | None]) -> None:
+def offer(node: Node, current: Callable[[], Mapper | None]) -> None:
     group = ReentrantCallbackGroup()
 
-    def serve(kind: Any, name: str, handler: Callable[[Session, Any, Any], Awaitable[str]]) -> None:
+    def serve(kind: Any, name: str, handler: Callable[[Mapper, Any, Any], Awaitable[str]]) -> None:
         async def answer(request: Any, response: Any) -> Any:
-            if not (session := current()):
+            if not (mapper := current()):
                 return kind.Response(success=False, message="the node is not configured; configure it first")
             try:
-                response.message, response.success = await handler(session, request, response), True
+                response.message, response.success = await handler(mapper, request, response), True
             except Exception as error:  # raised, it would end the node
                 response.message = first_line(error, 600)
             return response

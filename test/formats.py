@@ -17,13 +17,13 @@ def depth_units(view, units_per_m=1000):
     return (view.depth_m * units_per_m).round().astype("<u2")
 
 
-def write_masks(path, recording, names=None, turns=0):
+def write_masks(path, recording, names=None, quarter_turns=0):
     labels = sorted({mask.label for _, masks in recording for mask in masks})
     images = [{"id": i, "file_name": f"{name}.png"} for i, name in enumerate(names or [v.name for v, _ in recording])]
     annotations = []
     for index, (_, masks) in enumerate(recording):
         for mask in masks:
-            runs = coco.encode(np.asfortranarray(np.rot90(mask.pixels, turns), np.uint8))
+            runs = coco.encode(np.asfortranarray(np.rot90(mask.pixels, quarter_turns), np.uint8))
             found = {"segmentation": runs | {"counts": runs["counts"].decode()}, "score": mask.score}
             annotations.append({"image_id": index, "category_id": labels.index(mask.label), **found})
     categories = [{"id": i, "name": label} for i, label in enumerate(labels)]
@@ -57,10 +57,10 @@ def arkit_name(video, index):
 
 def write_arkit(scan, recording, raw=False, sky="Up", things=()):
     """With the sky to the left, the stored image is the upright one turned anticlockwise."""
-    folder, turns = scan if raw else scan / f"{scan.name}_frames", ["Up", "Left", "Down", "Right"].index(sky)
+    folder, quarter_turns = scan if raw else scan / f"{scan.name}_frames", ["Up", "Left", "Down", "Right"].index(sky)
     lines = []
     for index, (view, _) in enumerate(recording):
-        rgb, depth_mm = np.rot90(view.rgb, turns), np.rot90(depth_units(view), turns)
+        rgb, depth_mm = np.rot90(view.rgb, quarter_turns), np.rot90(depth_units(view), quarter_turns)
         (height, width), focal, name = depth_mm.shape, view.intrinsics[0, 0], arkit_name(scan.name, index)
         images = {"lowres_wide": rgb, "lowres_depth": depth_mm}
         for asset, pixels in (images | {"confidence": np.full_like(rgb[..., 0], 2)} if raw else images).items():
@@ -69,7 +69,7 @@ def write_arkit(scan, recording, raw=False, sky="Up", things=()):
         camera = folder / "lowres_wide_intrinsics" / f"{scan.name}_{99.8 + index / 10 + 0.001 * (index % 2):.3f}.pincam"
         camera.parent.mkdir(exist_ok=True)
         camera.write_text(f"{width} {height} {focal} {focal} {(width - 1) / 2} {(height - 1) / 2}")
-        camera_R_world = Rotation.from_euler("z", -90 * turns, True) * Rotation.from_matrix(
+        camera_R_world = Rotation.from_euler("z", -90 * quarter_turns, True) * Rotation.from_matrix(
             view.world_T_camera[:3, :3].T
         )
         row = [*camera_R_world.as_rotvec(), *camera_R_world.apply(-view.world_T_camera[:3, 3])]

@@ -30,10 +30,10 @@ class PaintSegmenter:
             raise RuntimeError("CUDA out of memory")
         time.sleep(self.delay_s)
         self.opened += 1
-        return PaintFrame(rgb)
+        return PaintImage(rgb)
 
 
-class PaintFrame:
+class PaintImage:
     def __init__(self, rgb):
         self.rgb = rgb
 

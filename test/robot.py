@@ -1,4 +1,4 @@
-"""What a robot publishes of the painted rooms: messages, the shots made of them, and bags. None of it needs ROS."""
+"""What a robot publishes of the painted rooms: messages, the views made of them, and bags. None of it needs ROS."""
 
 import struct
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ from group3d import Config
 from group3d.camera.feed import CameraFeed, Listener
 from group3d.camera.packets import TF_KINDS, Packet, stamp_ns, typestore
 from group3d.camera.pose_source import BODY_T_OPTICAL
-from group3d.camera.transform_tree import FrameTree
+from group3d.camera.transform_tree import TransformTree
 from group3d.geometry.transforms import quaternion_of
 
 MS = 1_000_000
@@ -169,17 +169,17 @@ def timed(messages):
 
 def run(messages, only=None, **settings):
     """What one camera's feed makes of the messages."""
-    config, heard = Config(**settings), SimpleNamespace(shots=[], skipped=[], warnings=[], notes=[], track=[])
+    config, heard = Config(**settings), SimpleNamespace(lazy_views=[], skipped=[], warnings=[], notes=[], track=[])
     listener = Listener(
-        heard.shots.append,
+        heard.lazy_views.append,
         lambda _, cause: heard.skipped.append(cause),
         heard.warnings.append,
         heard.notes.append,
         lambda *tracked: heard.track.append(tracked),
     )
-    tree, topics = FrameTree(config.max_pose_gap_s), {topic for topic, *_ in messages}
+    tree, topics = TransformTree(config.max_pose_gap_s), {topic for topic, *_ in messages}
     heard.feed = feed = CameraFeed(config, tree, listener, "camera_pose", only=only)
-    feed.depth_published, feed.locator.published = "depth" in topics, "camera_pose" in topics
+    feed.depth_published, feed.pose_source.published = "depth" in topics, "camera_pose" in topics
     for now, topic, message in timed(messages):
         if topic.startswith("tf"):
             tree.add(message.transforms[0], topic == "tf_static")
@@ -188,7 +188,7 @@ def run(messages, only=None, **settings):
             feed.add(role, Packet(topic, message.__msgtype__, serialised(message), now))
         feed.advance(now)
     feed.advance(None)
-    heard.keyframes = [shot for shot in heard.shots if shot.role == "keyframe"]
+    heard.keyframes = [lazy_view for lazy_view in heard.lazy_views if lazy_view.role == "keyframe"]
     return heard
 
 

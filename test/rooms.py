@@ -50,9 +50,9 @@ def orbit(count, radius_m=2.8):
 
 
 def _slab(thing, origin, rays):
-    turn = Rotation.from_euler("z", thing.yaw).as_matrix()
-    ends = (np.multiply.outer((-0.5, 0.5), thing.size) - (origin - thing.center) @ turn)[:, None, None]
-    distances = ends / (rays @ turn + 1e-12)
+    rotation = Rotation.from_euler("z", thing.yaw).as_matrix()
+    ends = (np.multiply.outer((-0.5, 0.5), thing.size) - (origin - thing.center) @ rotation)[:, None, None]
+    distances = ends / (rays @ rotation + 1e-12)
     return distances.min(0).max(-1), distances.max(0).min(-1)
 
 

@@ -32,14 +32,14 @@ def depth_errors(view, truth):
     return np.abs(view.depth_m / resampled(truth.depth_m, view.depth_m.shape) - 1)
 
 
-def outcomes(reconstructor, shots):
+def outcomes(reconstructor, lazy_views):
     """For each keyframe its view, or why it has none."""
-    ready = [keyframe for shot in shots for keyframe in reconstructor.push(shot)] + reconstructor.flush()
+    ready = [keyframe for lazy_view in lazy_views for keyframe in reconstructor.push(lazy_view)] + reconstructor.flush()
     results = []
-    for shot in ready:
-        assert shot.role == "keyframe" and shot.has_depth and shot.world_T_camera is not None
+    for lazy_view in ready:
+        assert lazy_view.role == "keyframe" and lazy_view.has_depth and lazy_view.world_T_camera is not None
         try:
-            results.append(shot.read())
+            results.append(lazy_view.read())
         except ViewError as error:
             results.append(str(error))
     return results

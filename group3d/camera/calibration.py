@@ -65,7 +65,7 @@ def _camera_T_rectified(info: Any) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Lens:
+class Calibration:
     pinhole: tuple[float, ...]
     """fx, fy, cx, cy, over the whole sensor."""
     distortion: tuple[float, ...] = ()
@@ -81,7 +81,7 @@ class Lens:
     """The shape of the image that it describes, when it is lent to another over the same field of view."""
 
     @classmethod
-    def of(cls, info: Any, rectified: bool) -> Lens:
+    def of(cls, info: Any, rectified: bool) -> Calibration:
         """What is usable of a CameraInfo, or ViewError. Rectified images go by R and P, and raw ones by K and D."""
         k, p = _pinhole(_field(info, "k").reshape(3, 3)), _pinhole(_field(info, "p").reshape(3, 4))
         usable = [matrix for matrix in ((p, k) if rectified else (k, p)) if matrix]
@@ -152,11 +152,11 @@ def registered(depth_m: Array, own: Array, color_T_depth: Array, intrinsics: Arr
     scale = min(1.0, 0.9 * min(own[0, 0] / intrinsics[0, 0], own[1, 1] / intrinsics[1, 1]))
     height, width = max(2, round(scale * shape[0])), max(2, round(scale * shape[1]))
     projection = resized_intrinsics(intrinsics, shape, (height, width)) @ color_T_depth[:3]
-    turn, shift = (projection[:, :3] @ np.linalg.inv(own)).astype(np.float32), projection[:, 3].astype(np.float32)
+    rotation, shift = (projection[:, :3] @ np.linalg.inv(own)).astype(np.float32), projection[:, 3].astype(np.float32)
     rows, columns = np.arange(len(depth_m), dtype=np.float32)[:, None], np.arange(depth_m.shape[1], dtype=np.float32)
     nearest = np.full(height * width, np.inf, np.float32)
     with np.errstate(all="ignore"):
-        x, y, z = ((a * columns + (b * rows + c)) * depth_m + d for (a, b, c), d in zip(turn, shift, strict=True))
+        x, y, z = ((a * columns + (b * rows + c)) * depth_m + d for (a, b, c), d in zip(rotation, shift, strict=True))
         u, v = np.rint(x / z), np.rint(y / z)
         inside = (z > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
     np.minimum.at(nearest, v[inside].astype(np.intp) * width + u[inside].astype(np.intp), z[inside])

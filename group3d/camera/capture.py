@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from group3d.camera.calibration import Lens, registered, same_aspect
+from group3d.camera.calibration import Calibration, registered, same_aspect
 from group3d.camera.image_messages import check_depth, decode_color, decode_depth, is_compressed, sharpness
 from group3d.camera.packets import Packet
 from group3d.errors import ViewError
@@ -22,7 +22,7 @@ _SKEW_THAT_HALVES_NS = 30_000_000
 class Depth:
     packet: Packet
     skew_ns: int
-    lens: Lens
+    calibration: Calibration
     color_T_depth: Array | None = None
     """None where both are seen from the same point."""
     aligned: Literal["no", "if its shape fits", "yes"] = "no"
@@ -35,10 +35,10 @@ class Depth:
             sizes = " and the colour ".join(f"{each[1]} x {each[0]}" for each in (depth_m.shape, shape))
             raise ViewError(f"the depth is {sizes}, so they show different things; {ALIGN}")
         if self.color_T_depth is None:
-            lens = self.lens if self.aligned == "no" else replace(self.lens, covers=shape)
-            return lens.straightened(depth_m, resized_intrinsics(intrinsics, shape, depth_m.shape))
-        own = self.lens.intrinsics(depth_m.shape)
-        return registered(self.lens.straightened(depth_m, own), own, self.color_T_depth, intrinsics, shape)
+            calibration = self.calibration if self.aligned == "no" else replace(self.calibration, covers=shape)
+            return calibration.straightened(depth_m, resized_intrinsics(intrinsics, shape, depth_m.shape))
+        own = self.calibration.intrinsics(depth_m.shape)
+        return registered(self.calibration.straightened(depth_m, own), own, self.color_T_depth, intrinsics, shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Capture:
     name: str
     stamp_ns: int
     image: Packet
-    lens: Lens
+    calibration: Calibration
     depth: Depth | None
     world_T_camera: Array | None
     flaw: str = ""
@@ -59,7 +59,7 @@ class Capture:
         image = self.image.open()
         figure = sharpness(image)
         if not is_compressed(image):
-            self.lens.intrinsics((image.height, image.width))
+            self.calibration.intrinsics((image.height, image.width))
         if self.depth:
             check_depth(self.depth.packet.open())
             figure /= 1 + self.depth.skew_ns / _SKEW_THAT_HALVES_NS
@@ -69,7 +69,7 @@ class Capture:
         if self.flaw:
             raise ViewError(self.flaw)
         rgb = decode_color(self.image.open())
-        intrinsics = self.lens.intrinsics(rgb.shape)
+        intrinsics = self.calibration.intrinsics(rgb.shape)
         depth_m = self.depth.decode(intrinsics, rgb.shape) if self.depth else None
         pose = None if self.world_T_camera is None else np.array(self.world_T_camera)
-        return View(self.name, self.stamp_ns, self.lens.straightened(rgb, intrinsics), depth_m, intrinsics, pose)
+        return View(self.name, self.stamp_ns, self.calibration.straightened(rgb, intrinsics), depth_m, intrinsics, pose)

@@ -16,7 +16,7 @@ _SIGNATURES = (b"\x89PNG", b"II*\0", b"MM\0*")
 _DEPTH_HEADER = struct.Struct("<iff")  # a code, then a and b of depth = a / (pixel - b)
 
 
-def decode_picture(data: Array, label: str) -> Array:
+def decode_image(data: Array, label: str) -> Array:
     """A JPEG, PNG or TIFF as RGB or as one channel. OpenCV would fill in the rest of a JPEG that is cut short."""
     with opened(io.BytesIO(data.data), f"a {label[:60]!r} image", "use the raw topic") as image:
         return np.array(image if image.mode[0] in "IF" or image.mode in ("L", "RGB") else image.convert("RGB"))
@@ -59,10 +59,10 @@ def _decode_rvl(data: Array) -> Array:
 def decode_compressed_depth(data: Array, label: str) -> Array:
     """Integer millimetres, or float metres."""
     if data[:4].tobytes() in _SIGNATURES or ("compressed" in label and "compressedDepth" not in label):
-        pixels, quantised = decode_picture(data, label), False
+        pixels, quantised = decode_image(data, label), False
     else:
         payload, quantised = data[_DEPTH_HEADER.size :], label.startswith("32F")
-        pixels = _decode_rvl(payload) if "rvl" in label else decode_picture(payload, label)
+        pixels = _decode_rvl(payload) if "rvl" in label else decode_image(payload, label)
     if pixels.ndim != 2 or pixels.itemsize < 2:
         raise ViewError(f"the {label[:60]!r} depth has lost all but 8 bits; use compressedDepth, or the raw topic")
     if not quantised:

@@ -1,4 +1,4 @@
-"""One camera's messages in, shots out. The node and the bag reader both run on this."""
+"""One camera's messages in, views out. The node and the bag reader both run on this."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from group3d.camera.calibration import Lens, names_rectified
+from group3d.camera.calibration import Calibration, names_rectified
 from group3d.camera.capture import ALIGN, Capture, Depth
 from group3d.camera.keyframe_selection import Candidate, KeyframeChooser
 from group3d.camera.packets import Packet
-from group3d.camera.pairing import Calibrations, Pair, Pairing, Stamped
-from group3d.camera.pose_source import Locator
-from group3d.camera.transform_tree import Frames, JustMissed, NotYet
+from group3d.camera.pairing import CameraInfos, Pair, Pairing, Stamped
+from group3d.camera.pose_source import PoseSource
+from group3d.camera.transform_tree import JustMissed, NotYet, TransformSource
 from group3d.config import Config
 from group3d.errors import ViewError
 from group3d.geometry.motion import CLOCK_JUMP_NS
-from group3d.types import Array, Shot
+from group3d.types import Array, LazyView
 
 PATIENCE_NS = 3_000_000_000
 _IDLE_NS = 400_000_000
@@ -28,9 +28,9 @@ _FIRST_CAMERA_ONLY = {"camera_frame": "", "camera_mount": (), "camera_intrinsics
 
 @dataclass(frozen=True)
 class Listener:
-    """Where a feed's shots and reports go. `skip` takes a view's name and the cause."""
+    """Where a feed's views and reports go. `skip` takes a view's name and the cause."""
 
-    emit: Callable[[Shot], None]
+    emit: Callable[[LazyView], None]
     skip: Callable[[str, str], None]
     warn: Callable[[str], object]
     inform: Callable[[str], object]
@@ -47,7 +47,7 @@ class CameraFeed:
     def __init__(
         self,
         config: Config,
-        frames: Frames | None,
+        frames: TransformSource | None,
         listener: Listener,
         pose_topic: str,
         index: int = 0,
@@ -55,17 +55,17 @@ class CameraFeed:
     ) -> None:
         self._config = config = config.model_copy(update=_FIRST_CAMERA_ONLY if index else {})
         self._listener, self._only, self._suffix = listener, only, f"_{index + 1}" if index else ""
-        self.locator = Locator(config, frames, pose_topic)
+        self.pose_source = PoseSource(config, frames, pose_topic)
         self.chooser = KeyframeChooser(config, listener.emit, listener.skip)
         self.pairing, self._max_skew_s = Pairing(), config.max_skew_s
         self.depth_published = False
         self.camera, self.posed_ns = "", 0
         """The frame, and the stamp, of the last view."""
         self._camera_T_image: Array = np.eye(4)
-        self._infos, self._depth_infos = Calibrations(), Calibrations()
+        self._infos, self._depth_infos = CameraInfos(), CameraInfos()
         self._last: Stamped | None = None
         self._sources: dict[str, str] = {}
-        self._lens_of = lru_cache(4)(lambda info, rectified: Lens.of(info.open(), rectified))
+        self._calibration_of = lru_cache(4)(lambda info, rectified: Calibration.of(info.open(), rectified))
 
     def configure(self, config: Config) -> None:
         self._max_skew_s = config.max_skew_s
@@ -79,7 +79,7 @@ class CameraFeed:
             elif role == "depth":
                 self.pairing.add_depth(Stamped.of(packet, self._config.depth_offset_s))
             elif role == "pose":
-                self.locator.add(packet.open())
+                self.pose_source.add(packet.open())
             else:
                 (self._infos if role == "camera_info" else self._depth_infos).add(packet)
         except ViewError as error:
@@ -106,8 +106,8 @@ class CameraFeed:
             self.chooser.flush()
 
     def frame_T_camera(self, frame: str) -> Array:
-        """The mount of the shots' optical frame as of the last view, or ViewError."""
-        return self.locator.mount(frame, self.camera, self.posed_ns) @ self._camera_T_image
+        """The mount of the views' optical frame as of the last view, or ViewError."""
+        return self.pose_source.mount(frame, self.camera, self.posed_ns) @ self._camera_T_image
 
     def _name(self, image: Stamped) -> str:
         return f"{image.stamp_ns}{self._suffix}"
@@ -125,34 +125,34 @@ class CameraFeed:
             self._listener.inform("the clock jumped back: the buffers restart, and the map stays")
             self.advance(None)
             self.pairing.rewind(image.stamp_ns)
-            self.locator.rewind(image.stamp_ns)
+            self.pose_source.rewind(image.stamp_ns)
         self.pairing.add_image(image, self._only is not None and self._name(image) in self._only)
 
     def _offer(self, pair: Pair, final: bool) -> None:
         config, image = self._config, pair.image
         if not pair.settled and not final and self.depth_published:
             raise NotYet
-        camera, lens = self._camera(image), self._color_lens(image)
+        camera, calibration = self._camera(image), self._color_calibration(image)
         pose, world = None, config.map_frame
         if config.pose_source != "none":
-            pose, world, source = self.locator.locate(camera, image.stamp_ns)
-            pose = pose if lens.camera_T_image is None else pose @ lens.camera_T_image
+            pose, world, source = self.pose_source.locate(camera, image.stamp_ns)
+            pose = pose if calibration.camera_T_image is None else pose @ calibration.camera_T_image
             self._note("poses", source, camera)
-        depth, flaw = self._depth_or_flaw(pair, camera, lens, final)
+        depth, flaw = self._depth_or_flaw(pair, camera, calibration, final)
         has_depth = config.depth in ("auto", "sensor") and bool(depth or flaw)
         self._note("depth values", depth.packet.topic if depth and has_depth else "" if flaw else "the images", camera)
         self.camera, self.posed_ns = camera, image.stamp_ns
-        self._camera_T_image = np.eye(4) if lens.camera_T_image is None else lens.camera_T_image
+        self._camera_T_image = np.eye(4) if calibration.camera_T_image is None else calibration.camera_T_image
         if self._listener.track and pose is not None:
             self._listener.track(camera, image.stamp_ns, pose)
-        capture = Capture(self._name(image), image.stamp_ns, image.packet, lens, depth, pose, flaw)
-        shot = Shot(capture.name, image.stamp_ns, pose, has_depth, capture.decode, "keyframe", world, camera)
+        capture = Capture(self._name(image), image.stamp_ns, image.packet, calibration, depth, pose, flaw)
+        lazy_view = LazyView(capture.name, image.stamp_ns, pose, has_depth, capture.decode, "keyframe", world, camera)
         if self._only is None:
-            self.chooser.offer(Candidate(shot, capture.quality))
+            self.chooser.offer(Candidate(lazy_view, capture.quality))
         elif pair.wanted:
-            self.chooser.pass_on(shot)
+            self.chooser.pass_on(lazy_view)
         else:
-            self.chooser.support(Candidate(shot, capture.quality))
+            self.chooser.support(Candidate(lazy_view, capture.quality))
 
     def _note(self, what: str, source: str, camera: str) -> None:
         if source and self._sources.get(what) != source:
@@ -166,23 +166,25 @@ class CameraFeed:
     def _rectified(self, image: Stamped) -> bool:
         return self._config.rectified or names_rectified(image.packet.topic)
 
-    def _color_lens(self, image: Stamped, rectified: bool = False) -> Lens:
+    def _color_calibration(self, image: Stamped, rectified: bool = False) -> Calibration:
         if given := self._config.camera_intrinsics:
-            return Lens(given[:4], given[4:])
+            return Calibration(given[:4], given[4:])
         if not (info := self._infos.at(image.stamp_ns)):
             raise NotYet("no camera_info has arrived; remap it to the colour camera's, or set camera_intrinsics")
-        return self._lens_of(info.packet, rectified or self._rectified(image))
+        return self._calibration_of(info.packet, rectified or self._rectified(image))
 
-    def _depth_or_flaw(self, pair: Pair, camera: str, lens: Lens, final: bool) -> tuple[Depth | None, str]:
+    def _depth_or_flaw(
+        self, pair: Pair, camera: str, calibration: Calibration, final: bool
+    ) -> tuple[Depth | None, str]:
         needed = self._config.depth == "sensor" or (self._config.depth == "auto" and self.depth_published)
         try:
-            return self._depth(pair, camera, lens), ""
+            return self._depth(pair, camera, calibration), ""
         except ViewError as error:
             if isinstance(error, NotYet) and needed and not final:
                 raise
             return None, str(error) if needed else ""
 
-    def _depth(self, pair: Pair, camera: str, lens: Lens) -> Depth:
+    def _depth(self, pair: Pair, camera: str, calibration: Calibration) -> Depth:
         if pair.depth is None:
             raise ViewError("no depth arrives; start the depth stream, remap depth, or set depth to stereo")
         if pair.skew_ns > self._max_skew_s * 1e9:
@@ -197,30 +199,30 @@ class CameraFeed:
                 f"that arrive with them; unless that is only a delay, set depth_offset_s to "
                 f"{self._config.depth_offset_s - lead_ns / 1e9:.3f} or synchronise them"
             )
-        return self._placed(pair, pair.depth, camera, lens)
+        return self._placed(pair, pair.depth, camera, calibration)
 
-    def _placed(self, pair: Pair, depth: Stamped, camera: str, lens: Lens) -> Depth:
+    def _placed(self, pair: Pair, depth: Stamped, camera: str, calibration: Calibration) -> Depth:
         """The depth with its lens, and with its place beside the colour camera."""
         if self._config.depth_registered:
-            return Depth(depth.packet, pair.skew_ns, lens, aligned="yes")
-        own = self._own_lens(depth)
+            return Depth(depth.packet, pair.skew_ns, calibration, aligned="yes")
+        own = self._own_calibration(depth)
         elsewhere = bool(depth.frame and pair.image.frame and depth.frame not in (pair.image.frame, camera))
         if own is None and elsewhere:
             raise NotYet(f"the depth is in frame {depth.frame!r}, the colour in {pair.image.frame!r}; {ALIGN}")
         if own is None:
-            lens = self._color_lens(pair.image, names_rectified(depth.packet.topic))
-            return Depth(depth.packet, pair.skew_ns, lens, aligned="if its shape fits")
-        color_T_depth = self.locator.color_T_depth(camera, depth.frame, depth.stamp_ns) if elsewhere else np.eye(4)
-        if lens.camera_T_image is not None:
-            color_T_depth = np.linalg.inv(lens.camera_T_image) @ color_T_depth
+            calibration = self._color_calibration(pair.image, names_rectified(depth.packet.topic))
+            return Depth(depth.packet, pair.skew_ns, calibration, aligned="if its shape fits")
+        color_T_depth = self.pose_source.color_T_depth(camera, depth.frame, depth.stamp_ns) if elsewhere else np.eye(4)
+        if calibration.camera_T_image is not None:
+            color_T_depth = np.linalg.inv(calibration.camera_T_image) @ color_T_depth
         if own.camera_T_image is not None:
             color_T_depth = color_T_depth @ own.camera_T_image
         moved = np.abs(color_T_depth - np.eye(4)).max() > 1e-4
         return Depth(depth.packet, pair.skew_ns, own, color_T_depth if moved else None)
 
-    def _own_lens(self, depth: Stamped) -> Lens | None:
+    def _own_calibration(self, depth: Stamped) -> Calibration | None:
         """None unless depth_camera_info describes this depth image, and not another of the same camera."""
         info = self._depth_infos.at(depth.stamp_ns)
         if info is None or (info.frame and depth.frame and info.frame != depth.frame):
             return None
-        return self._lens_of(info.packet, self._rectified(depth))
+        return self._calibration_of(info.packet, self._rectified(depth))

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from group3d.camera.compressed import decode_compressed_depth, decode_picture
+from group3d.camera.compressed import decode_compressed_depth, decode_image
 from group3d.camera.image_decoding import depth_in_metres
 from group3d.errors import ViewError
 from group3d.geometry.camera import MAX_PIXELS
@@ -101,7 +101,7 @@ def decode_color(image: Any) -> Array:
     if not is_compressed(image):
         pixels = _color_pixels(image)
         return _nv24_to_rgb(pixels) if encoding == "nv24" else _to_rgb(pixels, _COLOR[encoding][2], encoding)
-    pixels = decode_picture(np.frombuffer(image.data, np.uint8), image.format)
+    pixels = decode_image(np.frombuffer(image.data, np.uint8), image.format)
     if pixels.ndim == 3:  # OpenCV wrote it, and took what it was given as BGR
         return _to_rgb(pixels, cv2.COLOR_BGR2RGB if "compressed rgb" in image.format else None, encoding)
     mosaic = encoding.startswith("bayer") and encoding in _COLOR and "mono" not in image.format

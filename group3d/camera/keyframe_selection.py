@@ -9,7 +9,7 @@ from typing import NamedTuple
 from group3d.config.inputs import InputSettings
 from group3d.errors import ViewError
 from group3d.geometry.motion import MotionGate
-from group3d.types import Shot
+from group3d.types import LazyView
 
 _WINDOW_NS = 250_000_000  # about as long as the blur from a bump or a step lasts
 _HELD = 16
@@ -18,7 +18,7 @@ _SUPPORT_M, _SUPPORT_DEG = 0.015, 3.0
 
 
 class Candidate(NamedTuple):
-    shot: Shot
+    lazy_view: LazyView
     quality: Callable[[], float]
     """Higher is better. Raises ViewError for a frame that cannot be used."""
 
@@ -26,14 +26,16 @@ class Candidate(NamedTuple):
 class KeyframeChooser:
     """When the camera has moved far enough, the best frame of the next moment becomes the keyframe.
 
-    Frames without a pose are thinned to the best in each period. Shots leave in the order they came.
+    Frames without a pose are thinned to the best in each period. Views leave in the order they came.
     """
 
-    def __init__(self, config: InputSettings, emit: Callable[[Shot], None], skip: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, config: InputSettings, emit: Callable[[LazyView], None], skip: Callable[[str, str], None]
+    ) -> None:
         self._emit, self._skip = emit, skip
         self._held: list[Candidate] = []
-        self._keyframe: Shot | None = None
-        self._emitted: Shot | None = None
+        self._keyframe: LazyView | None = None
+        self._emitted: LazyView | None = None
         self._support_gate = MotionGate(_SUPPORT_M, _SUPPORT_DEG)
         self.configure(config)
 
@@ -46,10 +48,10 @@ class KeyframeChooser:
         self._keyframe = None
 
     def offer(self, candidate: Candidate) -> None:
-        shot = candidate.shot
-        while self._held and not self._in_window(shot):
+        lazy_view = candidate.lazy_view
+        while self._held and not self._in_window(lazy_view):
             self._close_window()
-        if self._held or self._due(shot):
+        if self._held or self._due(lazy_view):
             self._held.append(candidate)
         else:
             self.support(candidate)
@@ -58,40 +60,42 @@ class KeyframeChooser:
         while self._held:
             self._close_window()
 
-    def pass_on(self, shot: Shot) -> None:
-        self._emitted = shot
-        self._emit(shot)
+    def pass_on(self, lazy_view: LazyView) -> None:
+        self._emitted = lazy_view
+        self._emit(lazy_view)
 
     def support(self, candidate: Candidate) -> None:
         """Pass on a frame that is no keyframe if it helps to estimate depth or poses, at a bounded rate."""
-        shot, last = candidate.shot, self._emitted
-        if shot.has_depth and shot.world_T_camera is not None:
+        lazy_view, last = candidate.lazy_view, self._emitted
+        if lazy_view.has_depth and lazy_view.world_T_camera is not None:
             return
-        if last and 0 <= shot.stamp_ns - last.stamp_ns < self._period_ns:
+        if last and 0 <= lazy_view.stamp_ns - last.stamp_ns < self._period_ns:
             return
-        if last and self._moved(self._support_gate, last, shot) is False:
+        if last and self._moved(self._support_gate, last, lazy_view) is False:
             return
         if not isinstance(_judged(candidate), ViewError):
-            self.pass_on(replace(shot, role="support"))
+            self.pass_on(replace(lazy_view, role="support"))
 
     @staticmethod
-    def _moved(gate: MotionGate, one: Shot, other: Shot) -> bool | None:
+    def _moved(gate: MotionGate, one: LazyView, other: LazyView) -> bool | None:
         if one.world_T_camera is None or other.world_T_camera is None:
             return None
         return gate.apart(one.world_T_camera, other.world_T_camera)
 
-    def _due(self, shot: Shot) -> bool:
-        if (last := self._keyframe) is None or shot.world_T_camera is None:
+    def _due(self, lazy_view: LazyView) -> bool:
+        if (last := self._keyframe) is None or lazy_view.world_T_camera is None:
             return True
-        return self._apart(last, shot) or (shot.has_depth and self._gate.overdue(last.stamp_ns, shot.stamp_ns))
+        return self._apart(last, lazy_view) or (
+            lazy_view.has_depth and self._gate.overdue(last.stamp_ns, lazy_view.stamp_ns)
+        )
 
-    def _apart(self, one: Shot, other: Shot) -> bool:
+    def _apart(self, one: LazyView, other: LazyView) -> bool:
         return (one.frame, one.has_depth) != (other.frame, other.has_depth) or bool(self._moved(self._gate, one, other))
 
-    def _in_window(self, shot: Shot) -> bool:
-        first, window_ns = self._held[0].shot, self._period_ns if shot.world_T_camera is None else _WINDOW_NS
-        soon = 0 <= shot.stamp_ns - first.stamp_ns < window_ns
-        return soon and len(self._held) < _HELD and not self._apart(first, shot)
+    def _in_window(self, lazy_view: LazyView) -> bool:
+        first, window_ns = self._held[0].lazy_view, self._period_ns if lazy_view.world_T_camera is None else _WINDOW_NS
+        soon = 0 <= lazy_view.stamp_ns - first.stamp_ns < window_ns
+        return soon and len(self._held) < _HELD and not self._apart(first, lazy_view)
 
     def _close_window(self) -> None:
         held, self._held = self._held, []
@@ -100,14 +104,14 @@ class KeyframeChooser:
             if not isinstance(verdict, ViewError) and verdict > _BETTER * best_quality:
                 best, best_quality = index, verdict
         if best is None:
-            self._skip(held[0].shot.name, str(verdicts[0]))
-        elif held[best].shot.world_T_camera is None:
-            self.pass_on(replace(held[best].shot, role="undecided"))
+            self._skip(held[0].lazy_view.name, str(verdicts[0]))
+        elif held[best].lazy_view.world_T_camera is None:
+            self.pass_on(replace(held[best].lazy_view, role="undecided"))
         else:
             for candidate in held[:best]:
                 self.support(candidate)
-            self._keyframe = held[best].shot
-            self.pass_on(held[best].shot)
+            self._keyframe = held[best].lazy_view
+            self.pass_on(held[best].lazy_view)
             for candidate in held[best + 1 :]:
                 self.offer(candidate)
 

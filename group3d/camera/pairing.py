@@ -28,7 +28,7 @@ class Stamped(NamedTuple):
         return cls(packet, stamp_ns(header) + round(offset_s * 1e9), frame_name(header.frame_id))
 
 
-class Calibrations:
+class CameraInfos:
     """A camera's recent CameraInfo messages that differ by more than their stamps."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from group3d.camera.packets import frame_name, stamp_ns
-from group3d.camera.transform_tree import Frames, NotYet, Sample, Trajectory
+from group3d.camera.transform_tree import NotYet, StampedPose, Trajectory, TransformSource
 from group3d.config.inputs import InputSettings
 from group3d.errors import ViewError
 from group3d.types import Array
@@ -22,10 +22,10 @@ class Location(NamedTuple):
     source: str
 
 
-class Locator:
+class PoseSource:
     """`frames` is None where there is no TF. Its owner says whether the pose topic is `published`."""
 
-    def __init__(self, config: InputSettings, frames: Frames | None, topic: str) -> None:
+    def __init__(self, config: InputSettings, frames: TransformSource | None, topic: str) -> None:
         self._config, self._frames = config, frames
         self._poses = Trajectory(topic, config.max_pose_gap_s)
         self._axes = BODY_T_OPTICAL if config.camera_axes == "body" else np.eye(4)
@@ -42,7 +42,7 @@ class Locator:
         if not child and hasattr(message, "child_frame_id"):
             child = frame_name(message.child_frame_id) or self._config.base_frame
         world = frame_name(message.header.frame_id) or self._config.map_frame
-        self._poses.add(Sample(stamp_ns(message.header), position, rotation), world, child)
+        self._poses.add(StampedPose(stamp_ns(message.header), position, rotation), world, child)
 
     def rewind(self, stamp: int) -> None:
         self._poses.rewind(stamp)

@@ -29,7 +29,7 @@ class JustMissed(ViewError):
     """The poses start a moment after the image, as is usual when listening or recording begins."""
 
 
-class Sample:
+class StampedPose:
     """One pose as its message gave it. Most are never needed, so the matrix is made on demand."""
 
     def __init__(self, stamp: int, position: Any, rotation: Any) -> None:
@@ -48,7 +48,7 @@ class Sample:
         return math.hypot(*self.position) < MAX_COORDINATE_M and abs(math.hypot(*self.xyzw) - 1) < 0.02
 
 
-def check_gap(name: str, before: Sample, after: Sample, max_gap_s: float) -> None:
+def check_gap(name: str, before: StampedPose, after: StampedPose, max_gap_s: float) -> None:
     """Raise ViewError unless the way between two poses can be guessed."""
     if (gap_s := (after.stamp_ns - before.stamp_ns) / 1e9) > max_gap_s:
         distance_m, angle_rad = motion(before.matrix, after.matrix)
@@ -71,9 +71,9 @@ class Trajectory:
     def __init__(self, name: str, max_gap_s: float) -> None:
         self.name, self._max_gap_s = name, max_gap_s
         self.parent = self.child = ""
-        self._samples: list[Sample] = []
+        self._samples: list[StampedPose] = []
 
-    def add(self, sample: Sample, parent: str, child: str) -> None:
+    def add(self, sample: StampedPose, parent: str, child: str) -> None:
         samples = self._samples
         if (parent, child) != (self.parent, self.child):
             self.parent, self.child = parent, child
@@ -107,13 +107,13 @@ class Trajectory:
         return interpolate(before.matrix, after.matrix, (stamp - before.stamp_ns) / (after.stamp_ns - before.stamp_ns))
 
 
-def link_of(transform: Any) -> tuple[Sample, str, str]:
+def link_of(transform: Any) -> tuple[StampedPose, str, str]:
     """A TransformStamped's pose, parent and child."""
-    sample = Sample(stamp_ns(transform.header), transform.transform.translation, transform.transform.rotation)
+    sample = StampedPose(stamp_ns(transform.header), transform.transform.translation, transform.transform.rotation)
     return sample, frame_name(transform.header.frame_id), frame_name(transform.child_frame_id)
 
 
-class Frames(ABC):
+class TransformSource(ABC):
     """TF, live or from a bag."""
 
     def __init__(self) -> None:
@@ -158,13 +158,13 @@ class Frames(ABC):
         return f"TF does not connect {target!r} to {source!r}: {fix}"
 
 
-class FrameTree(Frames):
+class TransformTree(TransformSource):
     """TF without ROS."""
 
     def __init__(self, max_gap_s: float) -> None:
         super().__init__()
         self._max_gap_s = max_gap_s
-        self._fixed: dict[str, Sample] = {}
+        self._fixed: dict[str, StampedPose] = {}
         self.moving: dict[str, Trajectory] = {}
 
     def add(self, transform: Any, static: bool) -> None:

@@ -14,7 +14,7 @@ from group3d.errors import ConfigError, InputError
 if TYPE_CHECKING:
     from group3d.config import Config
     from group3d.evaluation.classes import Benchmark
-    from group3d.evaluation.scene_runner import Protocol
+    from group3d.evaluation.scene_runner import BenchmarkOptions
 
 
 class DataSet(str, Enum):
@@ -47,11 +47,11 @@ def benchmark(
     chosen = gather_config(config, settings or [], **given, pose_source="none" if pose_free else None)
     if masks and not masks.is_dir():
         raise ConfigError(f"--masks {masks} is no folder; give one with a file SCENE.json for each scene")
-    from group3d.evaluation.scene_runner import Protocol
+    from group3d.evaluation.scene_runner import BenchmarkOptions
     from group3d.recordings.documents import read_groups
 
-    protocol = Protocol(views, support, masks and masks.resolve(), read_groups(groups) if groups else None)
-    _run(data_set.value, root, scenes, out, chosen, protocol)
+    run_options = BenchmarkOptions(views, support, masks and masks.resolve(), read_groups(groups) if groups else None)
+    _run(data_set.value, root, scenes, out, chosen, run_options)
 
 
 def _benchmarks(data_set: str, root: Path) -> list[Benchmark]:
@@ -65,14 +65,16 @@ def _benchmarks(data_set: str, root: Path) -> list[Benchmark]:
     raise InputError(f"{root} has no {LABEL_TABLE}; download it with ScanNet's script and --label_map")
 
 
-def _run(data_set: str, root: Path, list_file: Path | None, out: Path, config: Config, protocol: Protocol) -> None:
+def _run(
+    data_set: str, root: Path, list_file: Path | None, out: Path, config: Config, run_options: BenchmarkOptions
+) -> None:
     from group3d.evaluation.benchmark import summarize, work
     from group3d.evaluation.scans import find_scans
-    from group3d.evaluation.work_queue import Team
+    from group3d.evaluation.work_queue import WorkQueue
 
-    scans, benchmarks, team = find_scans(data_set, root, list_file), _benchmarks(data_set, root), Team()
-    failures = work(scans, out, config, protocol, team)
-    if team.rank:
+    scans, benchmarks, work_queue = find_scans(data_set, root, list_file), _benchmarks(data_set, root), WorkQueue()
+    failures = work(scans, out, config, run_options, work_queue)
+    if work_queue.rank:
         return
     summary = summarize(scans, out, benchmarks, failures)
     _print(summary, config)

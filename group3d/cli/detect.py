@@ -30,7 +30,7 @@ from group3d.recordings.masks import read_masks
 from group3d.scene_map import SceneMap
 from group3d.signals import deferred_stop
 from group3d.store.map_file import check_replaceable
-from group3d.types import Mask, Shot, View
+from group3d.types import LazyView, Mask, View
 from group3d.vocabulary.table import with_newcomers
 
 _MAX_WARNINGS = 10
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Tally:
+class _SkipCounts:
     used: int = 0
     skipped: int = 0
     first: dict[str, str] = field(default_factory=dict)
@@ -64,21 +64,21 @@ class _Run:
 
     def __init__(self, recording: Recording, scene: SceneMap, map_path: Path) -> None:
         self.recording, self.scene, self.map_path = recording, scene, map_path
-        self.tally, self.names = _Tally(), set[str]()
+        self.tally, self.names = _SkipCounts(), set[str]()
         self.signals: list[int] = []
         self._resuming, self._saved_s = scene.unfinished, time.monotonic()
 
     def feed(self, only: Collection[str] | None, process: Callable[[View], object]) -> None:
         """Process each usable view, until a signal comes."""
         self.scene.unfinished = True
-        for shot, future in _read_ahead(self._keyframes(only)):
+        for lazy_view, future in _read_ahead(self._keyframes(only)):
             if self.signals:
                 return
-            self.names.add(shot.name)
-            if self._resuming and self.scene.holds(shot.name, shot.stamp_ns, shot.world_T_camera):
+            self.names.add(lazy_view.name)
+            if self._resuming and self.scene.holds(lazy_view.name, lazy_view.stamp_ns, lazy_view.world_T_camera):
                 self.tally.used += 1
             else:
-                self._map(shot, future, process)
+                self._map(lazy_view, future, process)
             if time.monotonic() - self._saved_s > _SAVE_PERIOD_S:
                 self.save_progress()
         self.scene.unfinished = False
@@ -92,41 +92,45 @@ class _Run:
             logger.info("the earlier %s is kept as %s", self.map_path.name, backup)
         self._saved_s = time.monotonic()
 
-    def _keyframes(self, only: Collection[str] | None) -> Iterator[Shot]:
+    def _keyframes(self, only: Collection[str] | None) -> Iterator[LazyView]:
         """The recording's keyframes, with the depth and poses that they lack."""
         reconstructor, console, continued = Reconstructor(self.scene.config), Console(stderr=True), len(self.scene) > 0
         hidden = not console.is_terminal
         total = None if hidden else self.recording.count
 
-        def placeable(shot: Shot) -> Shot:
-            if continued and shot.world_T_camera is None:
+        def placeable(lazy_view: LazyView) -> LazyView:
+            if continued and lazy_view.world_T_camera is None:
                 raise InputError("a recording without poses has no place in a saved map; leave out --map")
-            return shot
+            return lazy_view
 
-        shots = track(self.recording.shots(only), "Mapping", total, console=console, transient=True, disable=hidden)
-        return reconstructor.keyframes(map(placeable, shots))
+        lazy_views = track(
+            self.recording.lazy_views(only), "Mapping", total, console=console, transient=True, disable=hidden
+        )
+        return reconstructor.keyframes(map(placeable, lazy_views))
 
-    def _map(self, shot: Shot, future: Future[View], process: Callable[[View], object]) -> None:
+    def _map(self, lazy_view: LazyView, future: Future[View], process: Callable[[View], object]) -> None:
         scene, tally = self.scene, self.tally
         try:
             view = future.result()
-            if len(scene) and shot.frame != scene.frame:
-                raise ViewError(f"its pose is in {shot.frame!r}, the map in {scene.frame!r}; give poses in that frame")
-            scene.frame = shot.frame
+            if len(scene) and lazy_view.frame != scene.frame:
+                raise ViewError(
+                    f"its pose is in {lazy_view.frame!r}, the map in {scene.frame!r}; give poses in that frame"
+                )
+            scene.frame = lazy_view.frame
             process(view)
             tally.used += 1
         except (ViewError, ModelError) as error:
-            tally.skip(shot.name, error)
+            tally.skip(lazy_view.name, error)
             if tally.skipped == _GIVE_UP_AFTER and not tally.used and isinstance(error, ModelError):
                 raise
 
 
-def _read_ahead(shots: Iterable[Shot]) -> Iterator[tuple[Shot, Future[View]]]:
+def _read_ahead(lazy_views: Iterable[LazyView]) -> Iterator[tuple[LazyView, Future[View]]]:
     """The next view is decoded while this one is worked on."""
     with ThreadPoolExecutor(1) as pool:
-        waiting: list[tuple[Shot, Future[View]]] = []
-        for shot in shots:
-            waiting.append((shot, pool.submit(shot.read)))
+        waiting: list[tuple[LazyView, Future[View]]] = []
+        for lazy_view in lazy_views:
+            waiting.append((lazy_view, pool.submit(lazy_view.read)))
             if len(waiting) > 1:
                 yield waiting.pop(0)
         yield from waiting
@@ -161,7 +165,9 @@ def _write_results(run: _Run, out: Path) -> None:
     snapshot = scene.snapshot()
     run.save()
     write_objects(out / "objects.json", snapshot.objects, scene.frame)
-    write_file(out / "map.png", floor_plan(scene.sketches(), snapshot.objects, snapshot.groups, run.recording.title))
+    write_file(
+        out / "map.png", floor_plan(scene.thumbnail_views(), snapshot.objects, snapshot.groups, run.recording.title)
+    )
     for cause in tally.causes:
         logger.warning("skipped %s", cause)
     if not snapshot.objects:

@@ -11,19 +11,19 @@ import typer
 from group3d.errors import Group3DError, InputError
 
 if TYPE_CHECKING:
-    from group3d.output.scene_geometry import Scenery
+    from group3d.output.scene_geometry import SceneGeometry
 
 _Map = Annotated[Path, typer.Argument(metavar="MAP", help="A map.g3d, or the folder that holds it.")]
 _Spacing = Annotated[float, typer.Option(min=0.005, max=1, help="Metres between the scene's points.")]
 logger = logging.getLogger(__name__)
 
 
-def _load(path: Path, spacing_m: float) -> tuple[Path, Scenery]:
-    from group3d.output.scene_geometry import Scenery
+def _load(path: Path, spacing_m: float) -> tuple[Path, SceneGeometry]:
+    from group3d.output.scene_geometry import SceneGeometry
     from group3d.scene_map import SceneMap
 
     path = path / "map.g3d" if path.is_dir() else path
-    return path, Scenery(SceneMap.load(path), spacing_m)
+    return path, SceneGeometry(SceneMap.load(path), spacing_m)
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -43,21 +43,21 @@ def show(
     """Look at a map's points, boxes, labels and camera path in a window. Without a screen, save a picture."""
     if out and out.suffix.lower() != ".png":
         raise InputError(f"--out {out} is no .png file; the picture is a PNG")
-    map_file, scenery = _load(map_file, spacing)
-    if not len(scenery.cloud[0]):
+    map_file, scene_geometry = _load(map_file, spacing)
+    if not len(scene_geometry.cloud[0]):
         raise InputError(f"{map_file} holds no view, so there is nothing to show; save it after mapping")
     title = f"{map_file.resolve().parent.name}/{map_file.name}"
     from group3d.output.viewer import has_screen, show_window
 
     if not out and has_screen():
         try:
-            show_window(scenery, title)
+            show_window(scene_geometry, title)
             return
         except Group3DError as error:
             logger.warning("%s. Saving a picture instead", error)
-    from group3d.output.oblique_view import picture
+    from group3d.output.oblique_view import oblique_view
 
-    _write(out or map_file.with_name(f"{map_file.stem}_3d.png"), picture(scenery, title))
+    _write(out or map_file.with_name(f"{map_file.stem}_3d.png"), oblique_view(scene_geometry, title))
 
 
 def export(
@@ -68,10 +68,10 @@ def export(
     """Write a map as cloud.ply, objects.ply, boxes.ply and objects.csv, beside it unless told otherwise."""
     from group3d.output.export import EXPORTS
 
-    map_file, scenery = _load(map_file, spacing)
+    map_file, scene_geometry = _load(map_file, spacing)
     out = out or map_file.parent
     if (single := {".ply": "cloud.ply", ".csv": "objects.csv"}.get(out.suffix.lower())) and not out.is_dir():
-        _write(out, EXPORTS.get(out.name, EXPORTS[single])(scenery))
+        _write(out, EXPORTS.get(out.name, EXPORTS[single])(scene_geometry))
     else:
         for name, make in EXPORTS.items():
-            _write(out / name, make(scenery))
+            _write(out / name, make(scene_geometry))

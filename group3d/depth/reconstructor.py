@@ -1,4 +1,4 @@
-"""Shots with or without depth and poses in, posed metric keyframes out."""
+"""Views with or without depth and poses in, posed metric keyframes out."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from group3d.config import Config
 from group3d.config.depth import WINDOW_MODELS
 from group3d.depth.networks.windows import WindowQueue
 from group3d.depth.stereo.matching import stereo
-from group3d.depth.stereo.neighbours import Frame
+from group3d.depth.stereo.neighbours import PosedView
 from group3d.depth.stereo.queue import StereoQueue
 from group3d.depth.tracking.odometry import Odometry, load_open3d
 from group3d.depth.tracking.unposed import Tracker, Unposed
-from group3d.depth.tracking.window_tracker import NO_SCALE, Chain, Ruler
+from group3d.depth.tracking.window_tracker import NO_SCALE, MetricDepth, WindowTracker
 from group3d.device import resolve_device
 from group3d.errors import ConfigError, ViewError
-from group3d.types import Shot, View
+from group3d.types import LazyView, View
 
 if TYPE_CHECKING:
     from group3d.depth.networks.monocular import DepthNetwork
@@ -33,14 +33,14 @@ NO_POSES = (
 logger = logging.getLogger(__name__)
 
 
-def _refused(shot: Shot, cause: str) -> list[Shot]:
-    """The shot as a keyframe that fails, with its own cause if it has one."""
+def _refused(lazy_view: LazyView, cause: str) -> list[LazyView]:
+    """The view as a keyframe that fails, with its own cause if it has one."""
 
     def read() -> View:
-        shot.read()
+        lazy_view.read()
         raise ViewError(cause)
 
-    return [] if shot.role == "support" else [replace(Shot.unusable(shot.name, cause), read=read)]
+    return [] if lazy_view.role == "support" else [replace(LazyView.unusable(lazy_view.name, cause), read=read)]
 
 
 def _depth_network(name: str, config: Config) -> DepthNetwork:
@@ -50,14 +50,14 @@ def _depth_network(name: str, config: Config) -> DepthNetwork:
 
 
 class Reconstructor:
-    """Give it to one thread. The shots that it returns may be read on any."""
+    """Give it to one thread. The views that it returns may be read on any."""
 
     def __init__(self, config: Config) -> None:
         self._config, self._device = config, resolve_device(config.device)
         self._use_sensor = config.depth in ("auto", "sensor")
         self._network = _depth_network(config.depth, config) if "/" in config.depth else None
         self._windows: WindowNetwork | None = None
-        self._ruler: Ruler | None = None
+        self._metric_depth: MetricDepth | None = None
         if config.depth in WINDOW_MODELS:
             self._load_windows()
         elif config.pose_source == "none":
@@ -74,28 +74,30 @@ class Reconstructor:
         self._unposed: Unposed | None = None
         self._has_poses = False
 
-    def push(self, shot: Shot) -> list[Shot]:
-        """Take the next shot, and return the keyframes that are ready. Reading one may raise ViewError."""
-        if shot.world_T_camera is None or self._config.pose_source == "none":
-            return self._push_unposed(shot)
+    def push(self, lazy_view: LazyView) -> list[LazyView]:
+        """Take the next view, and return the keyframes that are ready. Reading one may raise ViewError."""
+        if lazy_view.world_T_camera is None or self._config.pose_source == "none":
+            return self._push_unposed(lazy_view)
         ready = []
-        if not self._has_poses and not np.array_equal(shot.world_T_camera, np.eye(4)):  # as an unusable shot has
+        if not self._has_poses and not np.array_equal(lazy_view.world_T_camera, np.eye(4)):  # as an unusable view has
             if self._unposed and self._unposed.has_mapped:
-                return _refused(shot, "it has a pose and the views before it had none; set pose_source to none")
+                return _refused(lazy_view, "it has a pose and the views before it had none; set pose_source to none")
             ready = self._unposed.abandon("it has no pose while later views do; give it one") if self._unposed else []
             self._has_poses, self._unposed = True, None
-        if self._config.depth == "sensor" and not shot.has_depth:
-            return ready + _refused(shot, "it has no depth; give depth, or set depth to auto to use stereo")
-        return ready + self._posed.push(replace(shot, role="keyframe") if shot.role == "undecided" else shot)
+        if self._config.depth == "sensor" and not lazy_view.has_depth:
+            return ready + _refused(lazy_view, "it has no depth; give depth, or set depth to auto to use stereo")
+        return ready + self._posed.push(
+            replace(lazy_view, role="keyframe") if lazy_view.role == "undecided" else lazy_view
+        )
 
-    def flush(self) -> list[Shot]:
-        """Stop waiting for further shots, and return the keyframes that were held back."""
+    def flush(self) -> list[LazyView]:
+        """Stop waiting for further views, and return the keyframes that were held back."""
         return self._posed.flush() + (self._unposed.flush() if self._unposed else [])
 
-    def keyframes(self, shots: Iterable[Shot]) -> Iterator[Shot]:
+    def keyframes(self, lazy_views: Iterable[LazyView]) -> Iterator[LazyView]:
         """Push a whole recording, and flush at its end."""
-        for shot in shots:
-            yield from self.push(shot)
+        for lazy_view in lazy_views:
+            yield from self.push(lazy_view)
         yield from self.flush()
 
     def _load_windows(self) -> None:
@@ -105,36 +107,36 @@ class Reconstructor:
         if name := self._config.metric_model:
             if not (network := _depth_network(name, self._config)).is_metric:
                 raise ConfigError(f"{name} gives relative depth; set metric_model to a network that gives metres")
-            self._ruler = lambda view: network.predict(view.rgb)
+            self._metric_depth = lambda view: network.predict(view.rgb)
         elif self._windows.is_metric:
-            self._ruler = lambda view: np.asarray(view.depth_m)
+            self._metric_depth = lambda view: np.asarray(view.depth_m)
 
-    def _estimate(self, key: Frame, neighbours: Sequence[Frame]) -> View:
+    def _estimate(self, key: PosedView, neighbours: Sequence[PosedView]) -> View:
         view = stereo(key, neighbours, self._device)
         return self._network.complete(view) if self._network else view
 
-    def _push_unposed(self, shot: Shot) -> list[Shot]:
+    def _push_unposed(self, lazy_view: LazyView) -> list[LazyView]:
         if self._has_poses:  # an estimated pose would lie in another world
-            return _refused(shot, "it has no pose while other views do; give it one, or set pose_source to none")
+            return _refused(lazy_view, "it has no pose while other views do; give it one, or set pose_source to none")
         if self._unposed is None:
             try:
-                shot.read()  # an unusable shot does not tell what the others have
+                lazy_view.read()  # an unusable view does not tell what the others have
             except ViewError as error:
-                return _refused(shot, str(error))
-            self._unposed = Unposed(self._tracker(shot), shot.camera, self._config)
-        if shot.camera != self._unposed.camera and shot.world_T_camera is None:
-            return _refused(shot, "without poses only the first camera is mapped; give poses, or use one camera")
-        return self._unposed.push(shot)
+                return _refused(lazy_view, str(error))
+            self._unposed = Unposed(self._tracker(lazy_view), lazy_view.camera, self._config)
+        if lazy_view.camera != self._unposed.camera and lazy_view.world_T_camera is None:
+            return _refused(lazy_view, "without poses only the first camera is mapped; give poses, or use one camera")
+        return self._unposed.push(lazy_view)
 
-    def _tracker(self, first: Shot) -> Tracker:
+    def _tracker(self, first: LazyView) -> Tracker:
         if not self._windows:
             if not (first.has_depth and self._use_sensor):
                 raise ConfigError(NO_POSES)
             return Odometry(self._config.max_depth_m)
-        is_metric = first.has_depth or self._ruler is not None
+        is_metric = first.has_depth or self._metric_depth is not None
         if not is_metric and not self._config.camera_height_m:
             raise ConfigError(NO_SCALE)
-        return Chain(self._windows.predict, self._config.window_views, is_metric, self._ruler)
+        return WindowTracker(self._windows.predict, self._config.window_views, is_metric, self._metric_depth)
 
 
 def reconstruct(views: Iterable[View], config: Config | None = None) -> Iterator[View]:
@@ -142,10 +144,10 @@ def reconstruct(views: Iterable[View], config: Config | None = None) -> Iterator
     reconstructor = Reconstructor(config or Config())
 
     def usable() -> Iterator[View]:
-        for shot in reconstructor.keyframes(map(Shot.of, views)):
+        for lazy_view in reconstructor.keyframes(map(LazyView.of, views)):
             try:
-                yield shot.read()
+                yield lazy_view.read()
             except ViewError as error:
-                logger.warning("skipped view %s: %s", shot.name, error)
+                logger.warning("skipped view %s: %s", lazy_view.name, error)
 
     return usable()

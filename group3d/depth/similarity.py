@@ -29,13 +29,13 @@ class Similarity:
     @classmethod
     def between(cls, old: Array, new: Array, scale: float | None = None) -> Similarity:
         """The best fit to N x 4 x 4 poses. The turn comes from their orientations, so a straight path will do."""
-        turn = Rotation.from_matrix(new[:, :3, :3] @ old[:, :3, :3].swapaxes(1, 2)).mean().as_matrix()
-        starts, ends = old[:, :3, 3] @ turn.T, new[:, :3, 3]
+        rotation = Rotation.from_matrix(new[:, :3, :3] @ old[:, :3, :3].swapaxes(1, 2)).mean().as_matrix()
+        starts, ends = old[:, :3, 3] @ rotation.T, new[:, :3, 3]
         if scale is None:
             spread = starts - starts.mean(0)
             scale = float((spread * (ends - ends.mean(0))).sum() / max((spread**2).sum(), 1e-30))
         new_T_scaled = np.eye(4)
-        new_T_scaled[:3] = np.c_[turn, (ends - scale * starts).mean(0)]
+        new_T_scaled[:3] = np.c_[rotation, (ends - scale * starts).mean(0)]
         return cls(scale, new_T_scaled)
 
     def poses(self, old: Array) -> Array:

@@ -17,9 +17,9 @@ from group3d.config import Config
 from group3d.errors import ConfigError, Group3DError, InputError, first_line
 from group3d.evaluation.classes import Benchmark
 from group3d.evaluation.scans import Scan
-from group3d.evaluation.scene_runner import Protocol, Result, Trial
+from group3d.evaluation.scene_runner import BenchmarkOptions, Result, SceneRunner
 from group3d.evaluation.scoring import evaluate, mean_ap
-from group3d.evaluation.work_queue import Team
+from group3d.evaluation.work_queue import WorkQueue
 from group3d.files import prepare_folder
 from group3d.output.results import write_file
 from group3d.recordings.documents import read_json
@@ -44,27 +44,31 @@ def _read_result(out: Path, scan: Scan) -> Result | None:
         return None
 
 
-def _claim(out: Path, config: Config, protocol: Protocol, team: Team) -> None:
+def _claim(out: Path, config: Config, run_options: BenchmarkOptions, work_queue: WorkQueue) -> None:
     """Results that were made with other settings must never be mixed into a score."""
     prepare_folder(out / "scenes")
-    settings = json.loads(json.dumps(config.model_dump(exclude=_PLACEMENT) | asdict(protocol), default=str))
+    settings = json.loads(json.dumps(config.model_dump(exclude=_PLACEMENT) | asdict(run_options), default=str))
     if any((out / "scenes").glob("*.json")) and (out / "settings.json").exists():
         earlier = read_json(out / "settings.json", TypeAdapter(dict[str, Any]), "a run's settings")
         for name in (name for name in settings if earlier.get(name, settings[name]) != settings[name]):
             raise ConfigError(f"{out} holds results made with {name} = {str(earlier[name])[:80]}; choose another --out")
-    elif team.rank == 0:
+    elif work_queue.rank == 0:
         _write(out / "settings.json", settings)
 
 
-def work(scans: Sequence[Scan], out: Path, config: Config, protocol: Protocol, team: Team) -> dict[str, str]:
+def work(
+    scans: Sequence[Scan], out: Path, config: Config, run_options: BenchmarkOptions, work_queue: WorkQueue
+) -> dict[str, str]:
     """Run the scans that have no result yet. Returns, once all processes are done, why each failed one did."""
-    _claim(out, config, protocol, team)
-    trial = cache(lambda: Trial(config.model_copy(update={"device": team.device(config.device)}), protocol))
+    _claim(out, config, run_options, work_queue)
+    runner = cache(
+        lambda: SceneRunner(config.model_copy(update={"device": work_queue.device(config.device)}), run_options)
+    )
     failures = {}
-    for scan in team.share(scans):
+    for scan in work_queue.share(scans):
         if _read_result(out, scan):
             continue
-        name, run = scan.path.name, trial().run  # if the models do not load, no other scan would fare better
+        name, run = scan.path.name, runner().run  # if the models do not load, no other scan would fare better
         try:
             result = run(scan)
         except Exception as error:  # out of memory, say; it must not cost the other scans
@@ -74,7 +78,7 @@ def work(scans: Sequence[Scan], out: Path, config: Config, protocol: Protocol, t
         _write(_result_file(out, scan), result.model_dump())
         found = f"{len(result.objects)} objects from {result.views} views ({result.skipped_views} skipped)"
         print(f"{name}: {'left out, as it has no truth' if result.truth is None else found}", flush=True)
-    return team.gather(failures)
+    return work_queue.gather(failures)
 
 
 def _score(benchmark: Benchmark, results: Sequence[Result]) -> dict[str, Any] | None:

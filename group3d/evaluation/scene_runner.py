@@ -17,12 +17,12 @@ from group3d.errors import InputError, ModelError, ViewError
 from group3d.evaluation.alignment import aligned_boxes, as_box
 from group3d.evaluation.scans import Scan
 from group3d.evaluation.scoring import Box
-from group3d.geometry.camera import turned_shot
+from group3d.geometry.camera import rotated_lazy_view
 from group3d.models.stack import Models, load_models
 from group3d.recordings.indexed import IndexedRecording
 from group3d.recordings.masks import read_masks
 from group3d.scene_map import SceneMap
-from group3d.types import Array, Mask, Shot, View
+from group3d.types import Array, LazyView, Mask, View
 from group3d.vocabulary.table import TableGrouper
 
 _WITH_POSES = {"pose_source": "auto"}
@@ -38,7 +38,7 @@ class Result(BaseModel):
 
 
 @dataclass(frozen=True)
-class Protocol:
+class BenchmarkOptions:
     views: int = 128
     support: bool = False
     """Whether the frames between the views may help to estimate depth and poses."""
@@ -50,11 +50,11 @@ def evenly_spaced(names: list[str], count: int) -> list[str]:
     return [names[i] for i in np.linspace(0, len(names) - 1, min(count, len(names))).round().astype(int)]
 
 
-def _moved(shot: Shot, truth_T_world: Array) -> Shot:
-    if shot.world_T_camera is None:
-        return shot
-    pose = truth_T_world @ shot.world_T_camera
-    return replace(shot, world_T_camera=pose, read=lambda: replace(shot.read(), world_T_camera=pose))
+def _moved(lazy_view: LazyView, truth_T_world: Array) -> LazyView:
+    if lazy_view.world_T_camera is None:
+        return lazy_view
+    pose = truth_T_world @ lazy_view.world_T_camera
+    return replace(lazy_view, world_T_camera=pose, read=lambda: replace(lazy_view.read(), world_T_camera=pose))
 
 
 def _posed_names(recording: IndexedRecording, names: Iterable[str]) -> list[str]:
@@ -69,52 +69,54 @@ def _posed_names(recording: IndexedRecording, names: Iterable[str]) -> list[str]
     return posed
 
 
-def _upright_masks(path: Path, turns: int) -> dict[str, list[Mask]]:
+def _upright_masks(path: Path, quarter_turns: int) -> dict[str, list[Mask]]:
     masks = read_masks(path)
-    for found in masks.values() if turns else ():
-        found[:] = [Mask(mask.label, mask.score, np.rot90(mask.pixels, turns)) for mask in found]
+    for found in masks.values() if quarter_turns else ():
+        found[:] = [Mask(mask.label, mask.score, np.rot90(mask.pixels, quarter_turns)) for mask in found]
     return masks
 
 
-class Trial:
+class SceneRunner:
     """Runs scans one after another, with one set of models."""
 
-    def __init__(self, config: Config, protocol: Protocol, models: Models | None = None) -> None:
-        self._config, self._protocol, self._reconstructor = config, protocol, Reconstructor(config)
-        self._models = None if protocol.masks else models or load_models(config)
+    def __init__(self, config: Config, run_options: BenchmarkOptions, models: Models | None = None) -> None:
+        self._config, self._run_options, self._reconstructor = config, run_options, Reconstructor(config)
+        self._models = None if run_options.masks else models or load_models(config)
 
     def run(self, scan: Scan) -> Result:
         if (truth := scan.truth()) is None:
             return Result(truth=None)
-        recording, folder = scan.recording(self._config), self._protocol.masks
+        recording, folder = scan.recording(self._config), self._run_options.masks
         posed = recording if recording.has_poses else scan.recording(self._config.model_copy(update=_WITH_POSES))
-        masks = _upright_masks(folder / f"{scan.path.name}.json", recording.turns) if folder else {}
+        masks = _upright_masks(folder / f"{scan.path.name}.json", recording.quarter_turns) if folder else {}
         names = _posed_names(posed, masks if folder else posed.names)
-        names = names if folder else evenly_spaced(names, self._protocol.views)
+        names = names if folder else evenly_spaced(names, self._run_options.views)
         self._reconstructor.reset()
-        keyframes = self._reconstructor.keyframes(self._shots(scan, recording, names))
+        keyframes = self._reconstructor.keyframes(self._lazy_views(scan, recording, names))
         scene, used = self._with_masks(keyframes, masks) if folder else self._with_models(keyframes)
         if recording.has_poses:
             objects, scale = list(map(as_box, scene.update())), 1.0
         else:
-            objects, scale = aligned_boxes(scene, {s.name: s.world_T_camera for s in self._shots(scan, posed, names)})
+            objects, scale = aligned_boxes(
+                scene, {s.name: s.world_T_camera for s in self._lazy_views(scan, posed, names)}
+            )
         return Result(truth=truth, objects=objects, views=used, skipped_views=len(masks or names) - used, scale=scale)
 
-    def _shots(self, scan: Scan, recording: IndexedRecording, names: list[str]) -> Iterator[Shot]:
+    def _lazy_views(self, scan: Scan, recording: IndexedRecording, names: list[str]) -> Iterator[LazyView]:
         """Upright, and in the truth's frame if they have poses."""
         truth_T_world = scan.truth_T_world()
-        for shot in recording.shots(set(names)):
-            if shot.role == "keyframe" or self._protocol.support:
-                yield _moved(turned_shot(shot, recording.turns), truth_T_world)
+        for lazy_view in recording.lazy_views(set(names)):
+            if lazy_view.role == "keyframe" or self._run_options.support:
+                yield _moved(rotated_lazy_view(lazy_view, recording.quarter_turns), truth_T_world)
 
-    def _with_masks(self, keyframes: Iterable[Shot], masks: dict[str, list[Mask]]) -> tuple[SceneMap, int]:
-        if (groups := self._protocol.groups) is None:
+    def _with_masks(self, keyframes: Iterable[LazyView], masks: dict[str, list[Mask]]) -> tuple[SceneMap, int]:
+        if (groups := self._run_options.groups) is None:
             groups = TableGrouper().group(sorted({mask.label for found in masks.values() for mask in found}))
         scene = SceneMap(self._config, groups)
         return scene, _feed(keyframes, lambda view: scene.add(view, masks[view.name]))
 
-    def _with_models(self, keyframes: Iterable[Shot]) -> tuple[SceneMap, int]:
-        detector = Detector(self._config, self._models, self._protocol.groups)
+    def _with_models(self, keyframes: Iterable[LazyView]) -> tuple[SceneMap, int]:
+        detector = Detector(self._config, self._models, self._run_options.groups)
         used = _feed(keyframes, detector.process)
         detector.finish()
         for problem in detector.perception.problems.values():  # a score without one of the models would mislead
@@ -122,15 +124,15 @@ class Trial:
         return detector.map, used
 
 
-def _feed(keyframes: Iterable[Shot], process: Callable[[View], object]) -> int:
+def _feed(keyframes: Iterable[LazyView], process: Callable[[View], object]) -> int:
     """Returns how many views were usable."""
     used, causes = 0, []
-    for shot in keyframes:
+    for lazy_view in keyframes:
         try:
-            process(shot.read())
+            process(lazy_view.read())
             used += 1
         except ViewError as error:
-            causes.append(f"view {shot.name}: {error}")
+            causes.append(f"view {lazy_view.name}: {error}")
     if not used:
         raise InputError(f"no view is usable, such as {causes[0]}" if causes else "no view got a depth and a pose")
     return used

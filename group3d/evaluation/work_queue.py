@@ -14,7 +14,7 @@ T = TypeVar("T")
 _PATIENCE = timedelta(days=7)  # torchrun ends all processes when one dies, so only a slow one is waited for
 
 
-class Team:
+class WorkQueue:
     def __init__(self) -> None:
         self.rank, self.size = 0, 1
         distributed: Any = torch.distributed  # it exports its stores only where it was built with them
@@ -36,8 +36,8 @@ class Team:
         while (taken := self._store.add("taken", 1)) <= len(jobs):
             yield jobs[taken - 1]
 
-    def gather(self, findings: dict[str, str]) -> dict[str, str]:
+    def gather(self, failures: dict[str, str]) -> dict[str, str]:
         """Wait for all processes, and return what all have found. Call it once."""
-        self._store.set(f"findings/{self.rank}", json.dumps(findings))
+        self._store.set(f"findings/{self.rank}", json.dumps(failures))
         parts = [json.loads(self._store.get(f"findings/{rank}")) for rank in range(self.size)]
         return {key: value for part in parts for key, value in part.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from group3d.config import Config
-from group3d.fusion.cluster_index import Roster
+from group3d.fusion.cluster_index import ClusterIndex
 from group3d.fusion.objects import PAPER_MIN_VIEWS
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
@@ -34,16 +34,16 @@ def surplus(cameras_m: Array, max_keyframes: int) -> tuple[Array, int]:
 
 
 def survivors(
-    crowd: Array, count: int, roster: Roster, keyframes: Keyframes, fragments: Fragments, config: Config
+    crowd: Array, count: int, cluster_index: ClusterIndex, keyframes: Keyframes, fragments: Fragments, config: Config
 ) -> tuple[Array, Array] | None:
     """The keyframes and fragments to keep, or None if all are needed. Each object's first sighting is handed down."""
     needed = max(config.min_views, PAPER_MIN_VIEWS if config.method == "paper" else KEPT_SIGHTINGS)
-    sightings = [cluster.views for cluster in roster.published()]
+    sightings = [cluster.views for cluster in cluster_index.published()]
     if not (dropped := redundant_keyframes(keyframes.map_T_camera.array, crowd, count, sightings, needed)):
         return None
     stays, kept = ~np.isin(np.arange(len(keyframes)), dropped), [np.zeros(0, int)]
     # What was seen through goes for good, as the views that saw through it may go too.
-    for cluster in (cluster for cluster in roster.clusters.values() if not cluster.gone):
+    for cluster in (cluster for cluster in cluster_index.clusters.values() if not cluster.gone):
         kept.append(own := cluster.current[stays[fragments.keyframe[cluster.current]]])
         if len(own):
             fragments.first_seen_ns[own[fragments.keyframe[own].argmin()]] = cluster.seen_ns[0]

@@ -13,7 +13,7 @@ from group3d.fusion.floor_and_walls import surface_grid
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.visibility import project, views_of
 from group3d.geometry.voxels import batch_points, on_device, resample
-from group3d.memory.append_only import Growing
+from group3d.memory.append_only import AppendOnlyTensor
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
@@ -40,12 +40,12 @@ class Changes:
     def __init__(self, fragments: Fragments, keyframes: Keyframes, lifted: LiftedFragments, max_depth_m: float) -> None:
         self._fragments, self._keyframes, self._lifted, self._max_depth_m = fragments, keyframes, lifted, max_depth_m
         device = keyframes.depth_mm.tensor.device
-        self._landmarks_m = Growing(torch.float32, 3, _LANDMARK_GRID**2, device=device)
+        self._landmarks_m = AppendOnlyTensor(torch.float32, 3, _LANDMARK_GRID**2, device=device)
         """Points all over each keyframe's surface, relative to its camera. Zero where it has no depth."""
-        self._probes_m = Growing(torch.float32, 3, PROBES, device=device)
+        self._probes_m = AppendOnlyTensor(torch.float32, 3, PROBES, device=device)
         """Points on each fragment, relative to the centre of its sphere."""
-        self._spheres_m = Growing(torch.float64, 4)
-        self._state = Growing(torch.int64, 3)
+        self._spheres_m = AppendOnlyTensor(torch.float64, 4)
+        self._state = AppendOnlyTensor(torch.int64, 3)
         """Doubt (views against less views for, never below zero), the view that began it, and the last view for."""
 
     def catch_up(self) -> Array:
@@ -101,9 +101,9 @@ class Changes:
         doubt, since, confirmed = self._state.array.T
         np.maximum.at(confirmed, fragments[verdicts < 0], views[verdicts < 0])
         weights = verdicts * np.ceil(_VOTE * self._keyframes.confidence.array[views] ** 2).astype(int)
-        turn = np.arange(len(views)) - fragments.searchsorted(fragments)  # a fragment meets its views in their order
-        order = np.argsort(turn, kind="stable")
-        for pairs in np.split(order, np.bincount(turn).cumsum()[:-1]):
+        rank = np.arange(len(views)) - fragments.searchsorted(fragments)  # a fragment meets its views in their order
+        order = np.argsort(rank, kind="stable")
+        for pairs in np.split(order, np.bincount(rank).cumsum()[:-1]):
             each = fragments[pairs]
             since[each] = np.where(doubt[each] == 0, views[pairs], since[each])
             doubt[each] = np.maximum(0, doubt[each] + weights[pairs])

@@ -10,7 +10,7 @@ import torch
 
 from group3d.fusion.objects import Cluster
 from group3d.geometry.boxes import aligned_overlap
-from group3d.memory.append_only import Growing
+from group3d.memory.append_only import AppendOnlyTensor
 from group3d.types import Array, SceneObject
 
 SAME_GROUP_IOU = 0.3
@@ -30,14 +30,14 @@ def _repeats(these: Array, others: Array) -> Array:
     return np.asarray((in_group | (iou > OTHER_GROUP_IOU) & (score < OTHER_GROUP_SCORE * their_score)).any(1))
 
 
-class Roster:
+class ClusterIndex:
     """Each cluster has a slot in two tables, so that finding those near a change takes no Python loop."""
 
     def __init__(self, drop_repeats: bool) -> None:
         self._drop_repeats = drop_repeats
         self.clusters: dict[int, Cluster] = {}
-        self.spheres_m = Growing(torch.float64, 4)
-        self._rows = Growing(torch.float64, 9)
+        self.spheres_m = AppendOnlyTensor(torch.float64, 4)
+        self._rows = AppendOnlyTensor(torch.float64, 9)
         self._slots: dict[Cluster, int] = {}
         self._free: list[int] = []
         self._drafts: dict[int, SceneObject] = {}
@@ -62,8 +62,8 @@ class Roster:
         slot = self._slots[cluster]
         self.clusters[slot] = cluster
         self._withdraw(slot)
-        if cluster.surroundings:
-            self.spheres_m.array[slot] = cluster.surroundings.sphere_m
+        if cluster.visibility:
+            self.spheres_m.array[slot] = cluster.visibility.sphere_m
         if draft:
             self._drafts[slot] = draft
             self._rows.array[slot] = *draft.min, *draft.max, draft.score, draft.views, gate

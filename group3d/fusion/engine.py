@@ -8,9 +8,9 @@ import numpy as np
 
 from group3d.config import Config
 from group3d.fusion.changes import Changes
-from group3d.fusion.cluster_index import Roster
+from group3d.fusion.cluster_index import ClusterIndex
 from group3d.fusion.evidence import label_evidence
-from group3d.fusion.floor_and_walls import Survey
+from group3d.fusion.floor_and_walls import FloorAndWalls
 from group3d.fusion.identity import Identities, inherit_ids
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.linkage import linkage_clusters
@@ -19,10 +19,10 @@ from group3d.fusion.overlap import Component, OverlapGraph
 from group3d.fusion.paper import paper_clusters
 from group3d.fusion.shapes import paper_shapes, voted_shapes
 from group3d.fusion.visibility import views_of
-from group3d.fusion.visibility_evidence import Surroundings, observe, place_probes
+from group3d.fusion.visibility_evidence import VisibilityEvidence, observe, place_probes
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
-from group3d.snapshot import Whereabouts
+from group3d.snapshot import ObjectGeometry
 from group3d.types import Array, SceneObject
 from group3d.vocabulary.scene_vocabulary import Vocabulary
 
@@ -35,17 +35,17 @@ class Fusion:
     ) -> None:
         self._config, self._vocabulary, self._keyframes, self._fragments = config, vocabulary, keyframes, fragments
         self._paper = config.method == "paper"
-        self._survey = Survey(keyframes)
+        self._floor_and_walls = FloorAndWalls(keyframes)
         self._lifted = LiftedFragments(fragments, keyframes, config.voxel_size_m)
         self._graph = OverlapGraph(self._lifted, keyframes.depth_mm.tensor.device)
         self._changes = Changes(fragments, keyframes, self._lifted, config.max_depth_m)
         self._watchful, self._identities = not self._paper and "changes" not in config.ablate, identities
-        self.roster = Roster(drop_repeats=not self._paper and "duplicates" not in config.ablate)
+        self.cluster_index = ClusterIndex(drop_repeats=not self._paper and "duplicates" not in config.ablate)
         self._clusters: dict[Component, list[Cluster]] = {}
         self._gates = np.zeros(0, int)
 
     def update(self) -> tuple[SceneObject, ...]:
-        new_views = self._survey.catch_up()
+        new_views = self._floor_and_walls.catch_up()
         changed = self._observe(new_views)
         renamed, self._fragments.renamed = np.array(self._fragments.renamed, int), []
         dirty = np.concatenate([self._regated(renamed), self._lifted.catch_up()])
@@ -54,25 +54,25 @@ class Fusion:
             dirty = np.union1d(dirty, self._whole_components(outdated)) if len(outdated) else dirty
         if len(dirty):
             ended, clusters = self._merge(dirty, set(renamed.tolist()))
-            self.roster.remove(ended)
+            self.cluster_index.remove(ended)
             changed = list(dict.fromkeys([c for c in changed if c not in ended] + clusters))
         for cluster in changed:
-            onlookers = cluster.views.union(cluster.surroundings.onlookers if cluster.surroundings else ())
-            cluster.floor_m, cluster.whereabouts = self._survey.floor_m(np.fromiter(onlookers, int)), None
+            facing_views = cluster.views.union(cluster.visibility.facing_views if cluster.visibility else ())
+            cluster.floor_m, cluster.geometry = self._floor_and_walls.floor_m(np.fromiter(facing_views, int)), None
             draft = describe(cluster, self._vocabulary.names, self._keyframes.origin_m, self._config)
-            self.roster.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
-        return self.roster.publish(self._identify)
+            self.cluster_index.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
+        return self.cluster_index.publish(self._identify)
 
-    def whereabouts(self) -> dict[int, Whereabouts]:
+    def geometry(self) -> dict[int, ObjectGeometry]:
         """Of each published object, by id."""
         origin_m, cameras_m = self._keyframes.origin_m, self._keyframes.map_T_camera.array[:, :3, 3]
-        for cluster in self.roster.published():
-            cluster.whereabouts = cluster.whereabouts or Whereabouts(
+        for cluster in self.cluster_index.published():
+            cluster.geometry = cluster.geometry or ObjectGeometry(
                 cluster.shape.points_m.T + (origin_m + cluster.shape.anchor_m),
                 cameras_m[sorted(cluster.views)] + origin_m,
                 cluster.floor_m + origin_m[2],
             )
-        return {cluster.id: cluster.whereabouts for cluster in self.roster.published() if cluster.whereabouts}
+        return {cluster.id: cluster.geometry for cluster in self.cluster_index.published() if cluster.geometry}
 
     def _identify(self, cluster: Cluster) -> int:
         cluster.id = self._fragments.object_id[cluster.fragments] = cluster.id or self._identities.fresh()
@@ -92,12 +92,12 @@ class Fusion:
 
     def _observe(self, new_views: Array) -> list[Cluster]:
         """Show the new keyframes to the known clusters that they face, and return those."""
-        slots, _ = views_of(self._keyframes, new_views, self.roster.spheres_m.array, self._config.max_depth_m)
-        faced = [self.roster.clusters[slot] for slot in np.unique(slots).tolist()]
-        self._look([c.surroundings for c in faced if c.surroundings], new_views)
+        slots, _ = views_of(self._keyframes, new_views, self.cluster_index.spheres_m.array, self._config.max_depth_m)
+        faced = [self.cluster_index.clusters[slot] for slot in np.unique(slots).tolist()]
+        self._look([c.visibility for c in faced if c.visibility], new_views)
         return faced
 
-    def _look(self, places: list[Surroundings], views: Array) -> None:
+    def _look(self, places: list[VisibilityEvidence], views: Array) -> None:
         for start in range(0, len(places), _BATCH_CLUSTERS):
             observe(places[start : start + _BATCH_CLUSTERS], views, self._keyframes, self._config.max_depth_m)
 
@@ -144,11 +144,11 @@ class Fusion:
         parts = [part if len(part) else whole for part, whole in zip(present, wholes, strict=True)]
         fragments, keyframes = self._fragments, self._keyframes
         keyframe, label, score = fragments.keyframe, fragments.label, fragments.score.array
-        places: Sequence[Surroundings | None]
+        places: Sequence[VisibilityEvidence | None]
         if self._paper:
             shapes, places = paper_shapes(parts, self._lifted), [None] * len(parts)
         else:
-            shapes = voted_shapes(parts, self._lifted, fragments, keyframes, self._survey, self._config.ablate)
+            shapes = voted_shapes(parts, self._lifted, fragments, keyframes, self._floor_and_walls, self._config.ablate)
             cameras_m = keyframes.map_T_camera.array[:, :3, 3]
             places = placed = place_probes(shapes, np.array([cameras_m[keyframe[part]].mean(0) for part in parts]))
             self._look(placed, np.arange(len(keyframes)))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from group3d.geometry.voxels import on_device
-from group3d.memory.append_only import Growing
+from group3d.memory.append_only import AppendOnlyTensor
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
 
@@ -17,10 +17,10 @@ _LEVEL_CELLS = 12  # a level surface must fill this many cells to count
 _BATCH_VIEWS = 128
 
 
-class Survey:
+class FloorAndWalls:
     def __init__(self, keyframes: Keyframes) -> None:
         self._keyframes = keyframes
-        self._rows = Growing(torch.float64, 3)
+        self._rows = AppendOnlyTensor(torch.float64, 3)
 
     def __len__(self) -> int:
         return len(self._rows)

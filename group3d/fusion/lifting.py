@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from group3d.geometry.voxels import TICKS_PER_VOXEL, batch_points, expand_ranges, merge_by_voxel, on_device
-from group3d.memory.append_only import Growing
+from group3d.memory.append_only import AppendOnlyTensor
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
@@ -19,9 +19,9 @@ class LiftedFragments:
     def __init__(self, fragments: Fragments, keyframes: Keyframes, voxel_size_m: float) -> None:
         self._fragments, self._keyframes = fragments, keyframes
         self.tick_m = voxel_size_m / TICKS_PER_VOXEL
-        self._ticks = Growing(torch.int32, 3, device=fragments.samples.tensor.device)
-        self._ranges = Growing(torch.int64, 2)
-        self.bounds = Growing(torch.int32, 2, 3)
+        self._ticks = AppendOnlyTensor(torch.int32, 3, device=fragments.samples.tensor.device)
+        self._ranges = AppendOnlyTensor(torch.int64, 2)
+        self.bounds = AppendOnlyTensor(torch.int32, 2, 3)
         """The lowest and highest voxel."""
 
     def __len__(self) -> int:

@@ -12,8 +12,8 @@ import numpy as np
 from group3d.config import Config
 from group3d.fusion.evidence import Evidence
 from group3d.fusion.shapes import Shape
-from group3d.fusion.visibility_evidence import Surroundings
-from group3d.snapshot import Whereabouts
+from group3d.fusion.visibility_evidence import VisibilityEvidence
+from group3d.snapshot import ObjectGeometry
 from group3d.types import Array, SceneObject, Vector3
 
 PAPER_MIN_VIEWS = 4
@@ -35,19 +35,19 @@ class Cluster:
     """The first and the last sighting."""
     evidence: dict[int, Evidence]
     shape: Shape
-    surroundings: Surroundings | None
+    visibility: VisibilityEvidence | None
     """None under the paper's method."""
     id: int = 0
     """0 until it is first published."""
     floor_m: float = math.nan
     """The height of the floor around it."""
-    whereabouts: Whereabouts | None = None
+    geometry: ObjectGeometry | None = None
 
 
-def _scores(cluster: Cluster, chances: int | None) -> dict[int, float]:
+def _scores(cluster: Cluster, unoccluded_views: int | None) -> dict[int, float]:
     """Each label's evidence, discounted by the views that could have given that label and did not. Best first."""
     scores = {
-        label: evidence.strength * ((evidence.views / chances) ** SIGHTING_POWER if chances else 1)
+        label: evidence.strength * ((evidence.views / unoccluded_views) ** SIGHTING_POWER if unoccluded_views else 1)
         for label, evidence in cluster.evidence.items()
     }
     return dict(sorted(scores.items(), key=lambda item: -item[1]))
@@ -59,7 +59,7 @@ def _stands_on(floor_m: float, box_m: Array) -> bool:
     return bool(-min(0.15, height_m) < gap_m < min(0.6, 0.1 + 0.5 * height_m))
 
 
-def _completed(cluster: Cluster, place: Surroundings, config: Config) -> tuple[Array, Array]:
+def _completed(cluster: Cluster, place: VisibilityEvidence, config: Config) -> tuple[Array, Array]:
     """The box and the aligned extent, carried down to the floor and back to the wall."""
     shape = cluster.shape
     box_m, extent_m = shape.box_m.copy(), shape.extent_m.copy()
@@ -71,12 +71,12 @@ def _completed(cluster: Cluster, place: Surroundings, config: Config) -> tuple[A
     if "hidden" not in config.ablate and (hidden_m := place.hidden_depth_m(shape)):
         box_m[place.back_side, place.back_axis] += hidden_m if place.back_side else -hidden_m
         towards_hull = 1.0
-    xs, ys = zip(*(_turn(x, y, shape.yaw) for x, y in product(*box_m.T[:2].tolist())), strict=True)
+    xs, ys = zip(*(_rotate(x, y, shape.yaw) for x, y in product(*box_m.T[:2].tolist())), strict=True)
     extent_m[:, :2] += towards_hull * (((min(xs), min(ys)), (max(xs), max(ys))) - extent_m[:, :2])
     return box_m, extent_m
 
 
-def _turn(x: float, y: float, yaw: float) -> tuple[float, float]:
+def _rotate(x: float, y: float, yaw: float) -> tuple[float, float]:
     return math.cos(yaw) * x - math.sin(yaw) * y, math.sin(yaw) * x + math.cos(yaw) * y
 
 
@@ -87,13 +87,13 @@ def _vector(values: Array) -> Vector3:
 
 def describe(cluster: Cluster, names: Sequence[str], origin_m: Array, config: Config) -> SceneObject | None:
     """The cluster as an object with no id yet, or None if it is gone or was seen too seldom."""
-    shape, place = cluster.shape, cluster.surroundings
-    chances = len(place.chances_since_arrival(min(cluster.views)) | cluster.views) if place else None
-    needed = min(config.min_views, chances) if chances else max(config.min_views, PAPER_MIN_VIEWS)
+    shape, place = cluster.shape, cluster.visibility
+    unoccluded_views = len(place.unoccluded_since_arrival(min(cluster.views)) | cluster.views) if place else None
+    needed = min(config.min_views, unoccluded_views) if unoccluded_views else max(config.min_views, PAPER_MIN_VIEWS)
     if cluster.gone or len(cluster.views) < needed:
         return None
     box_m, extent_m = _completed(cluster, place, config) if place else (shape.box_m, shape.extent_m)
-    scores = _scores(cluster, None if "sightings" in config.ablate else chances)
+    scores = _scores(cluster, None if "sightings" in config.ablate else unoccluded_views)
     labels = {names[label]: round(score, 4) for label, score in scores.items()}
     label, anchor_m = next(iter(labels)), origin_m + shape.anchor_m
     x, y, z = (box_m[0] + box_m[1]) / 2
@@ -103,7 +103,7 @@ def describe(cluster: Cluster, names: Sequence[str], origin_m: Array, config: Co
         label=label,
         score=labels[label],
         labels=labels,
-        center=_vector(anchor_m + (*_turn(x, y, shape.yaw), z)),
+        center=_vector(anchor_m + (*_rotate(x, y, shape.yaw), z)),
         size=_vector(np.maximum(MIN_SIZE_M, box_m[1] - box_m[0])),
         yaw=round(shape.yaw, 4),
         min=_vector(anchor_m + extent_m[0] - padding_m),

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from group3d.fusion.floor_and_walls import Survey
+from group3d.fusion.floor_and_walls import FloorAndWalls
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.votes import agreed
-from group3d.geometry.boxes import best_yaw, mainland, trimmed_extents, turned
+from group3d.geometry.boxes import best_yaw, drop_islands, rotated, trimmed_extents
 from group3d.geometry.voxels import TICKS_PER_VOXEL, merge_by_voxel, on_device, resample
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
@@ -56,7 +56,7 @@ def _candidates(clusters: list[Array], lifted: LiftedFragments, power: float) ->
 
 
 def _shapes(anchors_m: Array, points_m: Tensor, yaw: Tensor, trim: int) -> list[Shape]:
-    boxes_m = trimmed_extents(torch.cat([turned(points_m, -yaw), points_m]), trim).double().cpu().numpy()
+    boxes_m = trimmed_extents(torch.cat([rotated(points_m, -yaw), points_m]), trim).double().cpu().numpy()
     parts = anchors_m, yaw.tolist(), *np.split(boxes_m, 2), points_m.cpu().numpy()
     # Copies, so that one shape does not keep a whole update's arrays alive.
     return [Shape(a.copy(), y, b.copy(), e.copy(), p.copy()) for a, y, b, e, p in zip(*parts, strict=True)]
@@ -78,7 +78,7 @@ def voted_shapes(
     lifted: LiftedFragments,
     fragments: Fragments,
     keyframes: Keyframes,
-    survey: Survey,
+    floor_and_walls: FloorAndWalls,
     ablate: Collection[str],
 ) -> list[Shape]:
     """The oriented box of the voxels that the views agree on."""
@@ -86,7 +86,7 @@ def voted_shapes(
     if "votes" not in ablate:
         points_m = _only(points_m, agreed(clusters, anchors_m, points_m, fragments, keyframes))
     if "islands" not in ablate:
-        points_m = _only(points_m, mainland(points_m))
-    walls = np.array([survey.wall_direction(fragments.keyframe[cluster]) for cluster in clusters])
+        points_m = _only(points_m, drop_islands(points_m))
+    walls = np.array([floor_and_walls.wall_direction(fragments.keyframe[cluster]) for cluster in clusters])
     yaw = best_yaw(points_m, on_device(walls, points_m)) * ("yaw" not in ablate)
     return _shapes(anchors_m, points_m, yaw, TRIM)

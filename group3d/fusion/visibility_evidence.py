@@ -12,7 +12,7 @@ import torch
 
 from group3d.fusion.shapes import Shape
 from group3d.fusion.visibility import look, views_of
-from group3d.geometry.boxes import turned
+from group3d.geometry.boxes import rotated
 from group3d.geometry.voxels import on_device
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
@@ -37,28 +37,28 @@ _LINES = np.array(_WITHIN + _ABOVE + _BESIDE, float).T
 
 
 @dataclass(eq=False)
-class Surroundings:
+class VisibilityEvidence:
     anchor_m: Array
     probes_m: Array
     sphere_m: Array
     back_axis: int
     back_side: int
     """The face away from the cameras, as indices into the shape's box."""
-    onlookers: set[int] = field(default_factory=set)
+    facing_views: set[int] = field(default_factory=set)
     """Keyframes that face the object's place."""
-    chances: set[int] = field(default_factory=set)
+    unoccluded_views: set[int] = field(default_factory=set)
     """Those of them from which it was not hidden."""
     vacant: set[int] = field(default_factory=set)
     """Those that saw through it."""
     counts: Array = field(default_factory=lambda: np.zeros((2, STEPS, _LINES.shape[1]), np.float32))
     """How often each probe behind the object was seen, and seen through."""
 
-    def chances_since_arrival(self, first_sighting: int) -> set[int]:
+    def unoccluded_since_arrival(self, first_sighting: int) -> set[int]:
         """Views from before an object was put there are no evidence against it."""
         vacant = sorted(view for view in self.vacant if view < first_sighting)
         if len(vacant) < MIN_VACANT_VIEWS:
-            return self.chances
-        return {view for view in self.chances if view > vacant[-1]}
+            return self.unoccluded_views
+        return {view for view in self.unoccluded_views if view > vacant[-1]}
 
     def hidden_depth_m(self, shape: Shape) -> float:
         """How far an object of which only the front was seen must reach back to meet the wall.
@@ -75,12 +75,12 @@ class Surroundings:
         return hidden_m if depth_m < hidden_m <= min(MAX_DEPTH_M, MAX_DEPTH_PER_WIDTH * width_m) - depth_m else 0.0
 
 
-def place_probes(shapes: list[Shape], viewpoints_m: Array) -> list[Surroundings]:
+def place_probes(shapes: list[Shape], viewpoints_m: Array) -> list[VisibilityEvidence]:
     """`viewpoints_m` is where each shape was, on average, seen from."""
     each, box = np.arange(len(shapes)), np.array([shape.box_m for shape in shapes])
     anchors_m, yaw = np.array([shape.anchor_m for shape in shapes]), torch.tensor([shape.yaw for shape in shapes])
     size = box[:, 1] - box[:, 0]
-    away = turned(torch.from_numpy(anchors_m - viewpoints_m)[..., None], -yaw).numpy()[:, :2, 0] + box.mean(1)[:, :2]
+    away = rotated(torch.from_numpy(anchors_m - viewpoints_m)[..., None], -yaw).numpy()[:, :2, 0] + box.mean(1)[:, :2]
     axis = (np.abs(away) * size[:, 1::-1]).argmax(1)  # the face that fills most of the cameras' view
     side = (away[each, axis] > 0).astype(int)
     across, up, across_m, up_m = _LINES
@@ -89,17 +89,17 @@ def place_probes(shapes: list[Shape], viewpoints_m: Array) -> list[Surroundings]
     behind[each, axis] = back_m[..., None]
     behind[each, 1 - axis] = (box[each, 0, 1 - axis, None] + across * size[each, 1 - axis, None] + across_m)[:, None]
     behind[:, 2] = (box[:, 0, 2:] + up * size[:, 2:] + up_m)[:, None]
-    behind = turned(torch.from_numpy(behind).flatten(2), yaw).numpy()
+    behind = rotated(torch.from_numpy(behind).flatten(2), yaw).numpy()
     placed = []
     for index, shape in enumerate(shapes):
         surface_m = shape.points_m[:, :: shape.points_m.shape[1] // SURFACE_PROBES]
         probes_m = np.concatenate([surface_m, behind[index]], 1, dtype=np.float32)
         sphere_m = np.append(shape.anchor_m + shape.extent_m.mean(0), np.linalg.norm(size[index]) / 2 + 0.2)
-        placed.append(Surroundings(shape.anchor_m, probes_m, sphere_m, int(axis[index]), int(side[index])))
+        placed.append(VisibilityEvidence(shape.anchor_m, probes_m, sphere_m, int(axis[index]), int(side[index])))
     return placed
 
 
-def observe(places: list[Surroundings], candidates: Array, keyframes: Keyframes, max_depth_m: float) -> None:
+def observe(places: list[VisibilityEvidence], candidates: Array, keyframes: Keyframes, max_depth_m: float) -> None:
     """Add to each of `places` what the keyframes `candidates` show of it."""
     if not places:
         return
@@ -116,6 +116,6 @@ def observe(places: list[Surroundings], candidates: Array, keyframes: Keyframes,
     bounds = owners.searchsorted(np.arange(len(places) + 1)).tolist()
     for place, count, start, end in zip(places, counts.cpu().numpy(), bounds, bounds[1:], strict=False):
         place.counts += count[:, SURFACE_PROBES:].reshape(place.counts.shape)
-        place.onlookers.update(views[start:end].tolist())
-        place.chances.update(views[start:end][visible[start:end]].tolist())
+        place.facing_views.update(views[start:end].tolist())
+        place.unoccluded_views.update(views[start:end][visible[start:end]].tolist())
         place.vacant.update(views[start:end][vacant[start:end]].tolist())

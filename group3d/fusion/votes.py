@@ -40,9 +40,9 @@ def agreed(
     weights = np.round(_VOTE * worth * (np.bincount(owners) / np.bincount(owners, worth))[owners])
     weight, owner = on_device(weights.astype(np.float32), pair)[:, None], on_device(owners, pair)
     blank = torch.zeros_like(points_m[:, 0])
-    ayes = blank.index_add(0, owner, weight * (sight.seen & in_any))
+    votes_for = blank.index_add(0, owner, weight * (sight.seen & in_any))
     voters = blank.index_add(0, owner, weight * (sight.seen | sight.through))
-    most = ayes.amax(1, keepdim=True)
+    most = votes_for.amax(1, keepdim=True)
     # What one view alone claims and no other can check is mostly background that leaked into its mask.
     needed = torch.maximum(MIN_SUPPORT * most, (most / 2).clamp(1, 2 * _VOTE))
-    return (ayes >= MIN_SHARE * voters) & (ayes >= needed)
+    return (votes_for >= MIN_SHARE * voters) & (votes_for >= needed)

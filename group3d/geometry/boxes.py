@@ -25,7 +25,7 @@ def footprint(center: Sequence[float], size: Sequence[float], yaw: float) -> Arr
     return np.asarray(corners @ np.array([(cos, sin), (-sin, cos)]) + center[:2])
 
 
-def turned(points: Tensor, yaw: Tensor) -> Tensor:
+def rotated(points: Tensor, yaw: Tensor) -> Tensor:
     """Points (sets x 3 x N) turned about z by each set's yaw."""
     (x, y, z), cos, sin = points.unbind(1), yaw.cos().to(points)[:, None], yaw.sin().to(points)[:, None]
     return torch.stack([cos * x - sin * y, sin * x + cos * y, z], 1)
@@ -36,7 +36,7 @@ def trimmed_extents(points: Tensor, trim: int) -> Tensor:
     return torch.stack([points.topk(trim + 1, largest=largest).values[..., -1] for largest in (False, True)], 1)
 
 
-def mainland(points_m: Tensor) -> Tensor:
+def drop_islands(points_m: Tensor) -> Tensor:
     """Which points (sets x N) are not in a small group that empty space parts from the rest, seen from above."""
     x, y, _ = points_m.unbind(1)
     along = torch.stack([x, y, (x + y) * math.sqrt(0.5), (x - y) * math.sqrt(0.5)], 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from group3d.errors import ViewError
 from group3d.geometry.transforms import check_rigid
-from group3d.types import Array, Shot, View
+from group3d.types import Array, LazyView, View
 
 MAX_PIXELS = 50_000_000
 
@@ -77,32 +77,32 @@ def aligned_depth(depth_m: Array, depth_intrinsics: Array, intrinsics: Array, rg
     return cv2.warpAffine(depth_m, warp, size, flags=cv2.INTER_NEAREST, borderValue=(np.nan,))
 
 
-def _turned_pose(world_T_camera: Array | None, turns: int) -> Array | None:
-    camera_T_turned = np.array([[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
-    return None if world_T_camera is None else world_T_camera @ np.linalg.matrix_power(camera_T_turned, turns)
+def _rotated_pose(world_T_camera: Array | None, quarter_turns: int) -> Array | None:
+    camera_T_rotated = np.array([[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    return None if world_T_camera is None else world_T_camera @ np.linalg.matrix_power(camera_T_rotated, quarter_turns)
 
 
-def turned_view(view: View, turns: int) -> View:
+def rotated_view(view: View, quarter_turns: int) -> View:
     """The same view with its images turned anticlockwise by quarter turns, and its camera with them."""
     (fx, _, cx), (_, fy, cy), _ = view.intrinsics
     height, width = view.rgb.shape[:2]
-    for _ in range(turns % 4):
+    for _ in range(quarter_turns % 4):
         fx, fy, cx, cy, height, width = fy, fx, cy, width - 1 - cx, width, height
     return replace(
         view,
-        rgb=np.rot90(view.rgb, turns).copy(),
-        depth_m=None if view.depth_m is None else np.rot90(view.depth_m, turns).copy(),
-        confidence=None if view.confidence is None else np.rot90(view.confidence, turns).copy(),
+        rgb=np.rot90(view.rgb, quarter_turns).copy(),
+        depth_m=None if view.depth_m is None else np.rot90(view.depth_m, quarter_turns).copy(),
+        confidence=None if view.confidence is None else np.rot90(view.confidence, quarter_turns).copy(),
         intrinsics=np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]),
-        world_T_camera=_turned_pose(view.world_T_camera, turns % 4),
+        world_T_camera=_rotated_pose(view.world_T_camera, quarter_turns % 4),
     )
 
 
-def turned_shot(shot: Shot, turns: int) -> Shot:
-    if not turns:
-        return shot
-    pose = _turned_pose(shot.world_T_camera, turns % 4)
-    return replace(shot, world_T_camera=pose, read=lambda: turned_view(shot.read(), turns))
+def rotated_lazy_view(lazy_view: LazyView, quarter_turns: int) -> LazyView:
+    if not quarter_turns:
+        return lazy_view
+    pose = _rotated_pose(lazy_view.world_T_camera, quarter_turns % 4)
+    return replace(lazy_view, world_T_camera=pose, read=lambda: rotated_view(lazy_view.read(), quarter_turns))
 
 
 def shrunk(rgb: Array, long_side: int) -> Array:

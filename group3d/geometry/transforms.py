@@ -42,8 +42,8 @@ def pose_from_quaternion(position_m: Sequence[float], xyzw: Sequence[float]) -> 
     if not all(abs(coordinate) < MAX_COORDINATE_M for coordinate in position_m):
         raise ViewError("the pose is no rigid transform: it holds NaN, infinity or a vast number; fix its source")
     pose, sine = np.eye(4), math.hypot(*xyzw[:3])
-    turn = np.multiply(xyzw[:3], 2 * math.atan2(sine, xyzw[3]) / (sine or 1))
-    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(turn)[0], position_m
+    rotation = np.multiply(xyzw[:3], 2 * math.atan2(sine, xyzw[3]) / (sine or 1))
+    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(rotation)[0], position_m
     return pose
 
 
@@ -54,9 +54,9 @@ def quaternion_of(pose: Array) -> Array:
 
 def interpolate(start: Array, end: Array, fraction: float) -> Array:
     """The pose `fraction` of the way along the straight line and the shortest arc."""
-    turn = cv2.Rodrigues(start[:3, :3].T @ end[:3, :3])[0]  # far faster than SciPy, and every image needs it
+    rotation = cv2.Rodrigues(start[:3, :3].T @ end[:3, :3])[0]  # far faster than SciPy, and every image needs it
     pose = start + fraction * (end - start)
-    pose[:3, :3] = start[:3, :3] @ cv2.Rodrigues(fraction * turn)[0]
+    pose[:3, :3] = start[:3, :3] @ cv2.Rodrigues(fraction * rotation)[0]
     return pose
 
 

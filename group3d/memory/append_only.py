@@ -16,7 +16,7 @@ def run_starts(lengths: Array) -> Array:
     return np.asarray(lengths.cumsum() - lengths)
 
 
-class Growing:
+class AppendOnlyTensor:
     """A tensor that grows along its first dimension."""
 
     def __init__(self, dtype: torch.dtype, *row_shape: int, device: torch.device | str = "cpu") -> None:

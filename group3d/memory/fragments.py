@@ -11,7 +11,7 @@ import torch
 from group3d.config import Config
 from group3d.geometry.camera import nearest_pixels
 from group3d.geometry.mask_depth import crop_on_grid
-from group3d.memory.append_only import Growing, run_starts
+from group3d.memory.append_only import AppendOnlyTensor, run_starts
 from group3d.memory.keyframes import Keyframes
 from group3d.memory.records import FragmentRecords
 from group3d.types import Array, Mask
@@ -26,13 +26,13 @@ class Fragments:
 
     def __init__(self, config: Config, keyframes: Keyframes, device: torch.device) -> None:
         self._config, self._keyframes = config, keyframes
-        self._table = Growing(torch.int64, 8)
-        self.score = Growing(torch.float64)
-        self.confidence = Growing(torch.float64)
+        self._table = AppendOnlyTensor(torch.int64, 8)
+        self.score = AppendOnlyTensor(torch.float64)
+        self.confidence = AppendOnlyTensor(torch.float64)
         """The mean over its samples; 1 for a sensor's depth."""
-        self.samples = Growing(torch.int16, 3, device=device)
+        self.samples = AppendOnlyTensor(torch.int16, 3, device=device)
         """Column, row and depth in millimetres."""
-        self.mask_bits = Growing(torch.uint8, device=device)
+        self.mask_bits = AppendOnlyTensor(torch.uint8, device=device)
         """Images on the keyframe's depth grid, each bit of which is one fragment's mask."""
         self.renamed: list[int] = []
         """Fragments whose label changed since fusion last looked."""

@@ -13,7 +13,7 @@ from group3d.errors import ViewError
 from group3d.geometry.camera import checked_depth, nearest_pixels, no_depth_error, resized_intrinsics
 from group3d.geometry.transforms import check_rigid, pose_from_quaternion, quaternion_of
 from group3d.geometry.voxels import GRID_REACH
-from group3d.memory.append_only import Growing, run_starts
+from group3d.memory.append_only import AppendOnlyTensor, run_starts
 from group3d.memory.records import KeyframeRecords
 from group3d.types import Array, View
 
@@ -72,14 +72,14 @@ class Keyframes:
         self.names: list[str] = []
         self.cameras: list[str] = []
         self.thumbnails: list[Array] = []
-        self.stamp_ns = Growing(torch.int64)
-        self.confidence = Growing(torch.float64)
+        self.stamp_ns = AppendOnlyTensor(torch.int64)
+        self.confidence = AppendOnlyTensor(torch.float64)
         """The mean over its depth; 1 for a sensor's."""
-        self.map_T_camera = Growing(torch.float64, 4, 4)
-        self.intrinsics = Growing(torch.float64, 3, 3)
-        self.layout = Growing(torch.int64, 3)
+        self.map_T_camera = AppendOnlyTensor(torch.float64, 4, 4)
+        self.intrinsics = AppendOnlyTensor(torch.float64, 3, 3)
+        self.layout = AppendOnlyTensor(torch.int64, 3)
         """Offset into `depth_mm`, height, width."""
-        self.depth_mm = Growing(torch.int16, device=device)
+        self.depth_mm = AppendOnlyTensor(torch.int16, device=device)
 
     def __len__(self) -> int:
         return len(self.layout)
@@ -128,7 +128,7 @@ class Keyframes:
         """N x 3 x 3 matrices from (u z, v z, z) to the vector from the camera to that point."""
         return np.asarray(self.map_T_camera.array[keyframes, :3, :3] @ np.linalg.inv(self.intrinsics.array[keyframes]))
 
-    def sketch(self, keyframe: int) -> View:
+    def thumbnail_view(self, keyframe: int) -> View:
         """What is remembered of the view."""
         depth_mm, rgb = self.depth_image(keyframe), self.thumbnails[keyframe]
         intrinsics = resized_intrinsics(self.intrinsics.array[keyframe], depth_mm.shape, rgb.shape)

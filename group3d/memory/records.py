@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from group3d.snapshot import Whereabouts
+from group3d.snapshot import ObjectGeometry
 from group3d.types import Array
 
 
@@ -56,7 +56,7 @@ class ObjectRecords:
     viewpoints_m: Array = _array("float64", "V", 3)
 
     @classmethod
-    def of(cls, places: Sequence[Whereabouts]) -> ObjectRecords:
+    def of(cls, places: Sequence[ObjectGeometry]) -> ObjectRecords:
         return cls(
             np.array([place.points_m for place in places], float) if places else np.zeros((0, 0, 3)),
             np.array([place.floor_m for place in places], float),
@@ -64,6 +64,6 @@ class ObjectRecords:
             np.concatenate([np.zeros((0, 3)), *(place.viewpoints_m for place in places)]),
         )
 
-    def whereabouts(self) -> list[Whereabouts]:
+    def geometry(self) -> list[ObjectGeometry]:
         viewpoints_m = np.split(self.viewpoints_m, self.viewpoint_count.cumsum())
-        return list(map(Whereabouts, self.points_m, viewpoints_m, self.floor_m.tolist()))
+        return list(map(ObjectGeometry, self.points_m, viewpoints_m, self.floor_m.tolist()))

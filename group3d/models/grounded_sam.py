@@ -71,11 +71,11 @@ class GroundedSam:
         self.finder, self.sam, self.min_score = finder, sam, min_score or finder.min_score
         self.revisits_per_view = finder.revisits_per_view
 
-    def open(self, rgb: Array) -> GroundedFrame:
-        return GroundedFrame(self, rgb)
+    def open(self, rgb: Array) -> GroundedImage:
+        return GroundedImage(self, rgb)
 
 
-class GroundedFrame:
+class GroundedImage:
     """Each box goes to the name that fits it best so far."""
 
     def __init__(self, segmenter: GroundedSam, rgb: Array) -> None:

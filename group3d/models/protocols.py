@@ -13,7 +13,7 @@ class Proposer(Protocol):
         """Normalised names of things in the image, or of the one thing that a close-up shows."""
 
 
-class Frame(Protocol):
+class EncodedImage(Protocol):
     """One image, as a segmenter holds it."""
 
     def segment(self, names: Sequence[str]) -> list[Mask]:
@@ -25,7 +25,7 @@ class Segmenter(Protocol):
     revisits_per_view: int
     """How many earlier frames can be asked for a new name in about the time of one new frame."""
 
-    def open(self, rgb: Array) -> Frame: ...
+    def open(self, rgb: Array) -> EncodedImage: ...
 
 
 class Grouper(Protocol):

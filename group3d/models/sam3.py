@@ -30,8 +30,8 @@ class Sam3:
         self._texts: dict[str, tuple[Tensor, Tensor]] = {}
         self._latest: tuple[Array, Any] | None = None
 
-    def open(self, rgb: Array) -> Sam3Frame:
-        return Sam3Frame(self, rgb)
+    def open(self, rgb: Array) -> Sam3Image:
+        return Sam3Image(self, rgb)
 
     @torch.inference_mode()
     def segment(self, rgb: Array, names: Sequence[str]) -> list[Mask]:
@@ -71,7 +71,7 @@ class Sam3:
 
 
 @dataclass(frozen=True)
-class Sam3Frame:
+class Sam3Image:
     sam: Sam3
     rgb: Array
 

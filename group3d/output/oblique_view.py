@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from group3d.output.floor_plan import MAX_OBJECTS, draw_heading, draw_labels
-from group3d.output.scene_geometry import BOX_EDGES, Scenery
+from group3d.output.scene_geometry import BOX_EDGES, SceneGeometry
 from group3d.types import Array
 
 _PIXELS = 1600
@@ -20,24 +20,24 @@ _ELEVATION_RAD = np.radians(50)
 _INK = "#30343b"
 
 
-def _axes(scenery: Scenery) -> Array:
+def _axes(scene_geometry: SceneGeometry) -> Array:
     """Rows: right, up, and towards the viewer, who stands on the cameras' side, askew to the walls."""
-    x, y, _ = scenery.path_m.mean(0) - np.median(scenery.cloud[0], 0)
-    walls = np.angle(sum(np.exp(4j * item.yaw) * item.score for item in scenery.objects)) / 4
+    x, y, _ = scene_geometry.path_m.mean(0) - np.median(scene_geometry.cloud[0], 0)
+    walls = np.angle(sum(np.exp(4j * item.yaw) * item.score for item in scene_geometry.objects)) / 4
     azimuth = walls + np.pi / 2 * round((np.arctan2(y, x) - walls) / (np.pi / 2)) + 0.45
     towards = np.r_[np.cos(_ELEVATION_RAD) * np.array([np.cos(azimuth), np.sin(azimuth)]), np.sin(_ELEVATION_RAD)]
     right = np.array([-np.sin(azimuth), np.cos(azimuth), 0])
     return np.array([right, np.cross(towards, right), towards])
 
 
-def _cutaway(scenery: Scenery, shown: int, towards: Array) -> Array:
+def _cutaway(scene_geometry: SceneGeometry, shown: int, towards: Array) -> Array:
     """Which points to draw: no ceiling, and on the viewer's side nothing tall but the objects."""
-    points_m = scenery.cloud[0]
+    points_m = scene_geometry.cloud[0]
     along_m, z_m = points_m[:, :2] @ towards[:2], points_m[:, 2]
     keep = z_m < np.where(
-        along_m > np.percentile(along_m, (2, 98)).mean(), np.percentile(z_m, 2) + 0.25, scenery.roof_m
+        along_m > np.percentile(along_m, (2, 98)).mean(), np.percentile(z_m, 2) + 0.25, scene_geometry.roof_m
     )
-    for item in scenery.objects[:shown]:
+    for item in scene_geometry.objects[:shown]:
         keep |= ((points_m > np.subtract(item.min, 0.03)) & (points_m < np.add(item.max, 0.03))).all(1)
     return np.asarray(keep)
 
@@ -53,12 +53,13 @@ def _splat(xyz: Array, colors: Array, low: Array, shape: tuple[int, int], pixel_
     return np.vstack([(255, 255, 255), 40 + 0.84 * colors[order]]).astype(np.uint8)[nearest]
 
 
-def picture(scenery: Scenery, title: str) -> bytes:
+def oblique_view(scene_geometry: SceneGeometry, title: str) -> bytes:
     """A PNG of the coloured points, the strongest boxes with their labels, and the camera's path."""
-    view, shown, origin_m = _axes(scenery), min(scenery.strong, MAX_OBJECTS), scenery.path_m[0]
-    keep = _cutaway(scenery, shown, view[2])
+    view, shown, origin_m = _axes(scene_geometry), min(scene_geometry.strong, MAX_OBJECTS), scene_geometry.path_m[0]
+    keep = _cutaway(scene_geometry, shown, view[2])
     xyz, corners, path = (
-        (m - origin_m) @ view.T for m in (scenery.cloud[0][keep], scenery.corners_m[:shown], scenery.path_m)
+        (m - origin_m) @ view.T
+        for m in (scene_geometry.cloud[0][keep], scene_geometry.corners_m[:shown], scene_geometry.path_m)
     )
     bounds = np.vstack([np.percentile(xyz if len(xyz) else path, (0.1, 99.9), 0), *corners, path])[:, :2]
     low, high = bounds.min(0) - 0.3, bounds.max(0) + 0.3
@@ -68,14 +69,16 @@ def picture(scenery: Scenery, title: str) -> bytes:
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0, 0, 1, 1 - 100 / figure.bbox.height))
     axes.set_axis_off()
-    image = _splat(xyz, scenery.cloud[1][keep], low, (height, width), pixel_m, scenery.spacing_m)
+    image = _splat(xyz, scene_geometry.cloud[1][keep], low, (height, width), pixel_m, scene_geometry.spacing_m)
     axes.imshow(image, origin="lower", extent=(low[0], low[0] + width * pixel_m, low[1], low[1] + height * pixel_m))
     axes.plot(*path[:, :2].T, ":", color=_INK, linewidth=1.1, alpha=0.6)
-    for box, color in zip(corners, scenery.object_colors[:shown], strict=True):
+    for box, color in zip(corners, scene_geometry.object_colors[:shown], strict=True):
         axes.add_collection(LineCollection(list(box[BOX_EDGES, :2]), colors=[color], linewidths=1.3, zorder=3))
-    draw_heading(figure, 0.02, title, shown, len(scenery.objects))
-    tops = [replace(item, center=tuple(box[4:].mean(0))) for item, box in zip(scenery.objects, corners, strict=False)]
+    draw_heading(figure, 0.02, title, shown, len(scene_geometry.objects))
+    tops = [
+        replace(item, center=tuple(box[4:].mean(0))) for item, box in zip(scene_geometry.objects, corners, strict=False)
+    ]
     with io.BytesIO() as buffer:
-        draw_labels(axes, tops, scenery.groups)
+        draw_labels(axes, tops, scene_geometry.groups)
         figure.savefig(buffer, format="png")
         return buffer.getvalue()

@@ -18,16 +18,16 @@ _FONT_PX = 12
 
 
 def overlay(rgb: Array, masks: Sequence[Mask], groups: Mapping[str, str]) -> Array:
-    picture, badges = shrunk(rgb, _LONG_SIDE), []
+    canvas, badges = shrunk(rgb, _LONG_SIDE), []
     for mask in sorted(masks, key=lambda mask: -mask.crop.size):
         color = [255 * part for part in group_color(groups.get(mask.label, mask.label))]
-        pixels = cv2.resize(mask.pixels.view(np.uint8), picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        pixels = cv2.resize(mask.pixels.view(np.uint8), canvas.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         inside = pixels.view(bool)
-        picture[inside] = (picture[inside] + color) / 2
-        cv2.drawContours(picture, cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, color)
+        canvas[inside] = (canvas[inside] + color) / 2
+        cv2.drawContours(canvas, cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, color)
         if inside.any():
             badges.append((mask, cv2.boundingRect(pixels)[:2], tuple(map(round, color))))
-    image = Image.fromarray(picture)
+    image = Image.fromarray(canvas)
     for badge in badges:
         _draw_badge(image, *badge)
     return np.asarray(image)

@@ -17,14 +17,14 @@ BOX_EDGES = np.array(
 )
 
 
-class Scenery:
+class SceneGeometry:
     def __init__(self, scene: SceneMap, spacing_m: float) -> None:
         self._scene, self.spacing_m, self.frame = scene, spacing_m, scene.frame
         snapshot = scene.snapshot()
         self.objects, self.groups = snapshot.objects, snapshot.groups
         self.strong = strong_count(self.objects)
         self.object_colors = np.reshape([group_color(snapshot.groups[item.label]) for item in self.objects], (-1, 3))
-        self.object_points = [snapshot.whereabouts[item.id].points_m for item in self.objects]
+        self.object_points = [snapshot.geometry[item.id].points_m for item in self.objects]
         self.path_m: Array = scene.camera_path()[:, :3, 3]
         corners_m = [
             (x, y, item.center[2] + side * item.size[2])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from group3d.models.protocols import Grouper
-from group3d.perception.async_calls import Errands
+from group3d.perception.async_calls import AsyncCalls
 from group3d.vocabulary.table import extended, with_newcomers
 
 _STEPS_BETWEEN_QUESTIONS = 8
@@ -14,8 +14,8 @@ _STEPS_BETWEEN_QUESTIONS = 8
 class Grouping:
     """The grouper's last good answer holds. Names that it has not yet judged go by the shipped table."""
 
-    def __init__(self, grouper: Grouper, errands: Errands) -> None:
-        self._grouper, self._errands = grouper, errands
+    def __init__(self, grouper: Grouper, calls: AsyncCalls) -> None:
+        self._grouper, self._calls = grouper, calls
         self._names: dict[str, None] = {}
         self._answer: list[list[str]] = []
         self._judged = self._wait = 0
@@ -36,11 +36,11 @@ class Grouping:
     def news(self, finish: bool) -> list[list[str]] | None:
         """The groups, if they have changed."""
         names, self._wait = list(self._names), self._wait - 1
-        due = finish or (self._wait <= 0 and not self._errands.pending("grouper"))
+        due = finish or (self._wait <= 0 and not self._calls.pending("grouper"))
         if due and len(names) > max(1, self._judged):
             self._wait = _STEPS_BETWEEN_QUESTIONS
-            self._errands.start("grouper", lambda: self._grouper.group(names), lambda a: self._accept(a, len(names)))
-        self._errands.collect(finish, "grouper")
+            self._calls.start("grouper", lambda: self._grouper.group(names), lambda a: self._accept(a, len(names)))
+        self._calls.collect(finish, "grouper")
         groups = with_newcomers(self._answer, names[: self._judged], names[self._judged :])
         if groups == self._told:
             return None

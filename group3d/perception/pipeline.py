@@ -13,12 +13,12 @@ from group3d.config.fields import MAX_NAMES
 from group3d.errors import ConfigError, InputError, ModelError, first_line
 from group3d.geometry.camera import sample_points, shrunk
 from group3d.labels import normalize_label
-from group3d.models.protocols import Frame
+from group3d.models.protocols import EncodedImage
 from group3d.models.stack import Models
-from group3d.perception.async_calls import Errands
+from group3d.perception.async_calls import AsyncCalls
 from group3d.perception.grouping import Grouping
 from group3d.perception.novelty import Coverage, surface_cells
-from group3d.perception.questions import Question, Questioner
+from group3d.perception.questions import ProposerScheduler, Question
 from group3d.scene_map import SceneMap
 from group3d.types import Array, Mask, SceneObject, View
 from group3d.vocabulary.scene_vocabulary import Vocabulary
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Findings:
+class PerceptionResult:
     """What one step of perception has for the map."""
 
     view: View | None = None
@@ -59,7 +59,7 @@ class Findings:
 @dataclass
 class _Kept:
     name: str
-    frame: Frame
+    frame: EncodedImage
     asked: set[str] = field(default_factory=set)
 
 
@@ -75,9 +75,9 @@ class Perception:
         if not self.names and not models.proposer:
             raise ConfigError("there is nothing to look for; set labels, starter or proposer")
         self.questions: Counter[str] = Counter()
-        self._errands = Errands(config.server_requests if models.remote else 0)
-        self._grouping = Grouping(models.grouper, self._errands)
-        self._coverage, self._questioner = Coverage(FADING), Questioner(config)
+        self._calls = AsyncCalls(config.server_requests if models.remote else 0)
+        self._grouping = Grouping(models.grouper, self._calls)
+        self._coverage, self._scheduler = Coverage(FADING), ProposerScheduler(config)
         self._kept: dict[str, _Kept] = {}
         self._late: list[tuple[str, list[Mask]]] = []
         self._eager, self._reluctant = _PATIENCE[config.choice("starter")]
@@ -87,7 +87,7 @@ class Perception:
     @property
     def problems(self) -> dict[str, str]:
         """The roles that are failing while the map goes on, and why."""
-        return dict(self._errands.problems)
+        return dict(self._calls.problems)
 
     @property
     def blindness(self) -> str:
@@ -114,7 +114,7 @@ class Perception:
     def keep_groups(self, vocabulary: Vocabulary) -> None:
         self._grouping.resume(vocabulary.names, vocabulary.given_groups)
 
-    def process(self, view: View, objects: Sequence[SceneObject]) -> Findings:
+    def process(self, view: View, objects: Sequence[SceneObject]) -> PerceptionResult:
         """`objects` is the map so far. Raises ViewError for a bad view, and ModelError if the segmenter fails on it."""
         points_m = sample_points(view, _GRID_COLUMNS, self._config.max_depth_m)
         cells = surface_cells(points_m, view, 8)
@@ -134,21 +134,21 @@ class Perception:
         if len(self._kept) > self._config.revisit_views:
             del self._kept[next(iter(self._kept))]
         self._ask(view, points_m, masks, objects, kept)
-        findings = self.catch_up()
-        findings.view, findings.masks = view, masks
-        found = masks or any(late for _, late in findings.late)
+        result = self.catch_up()
+        result.view, result.masks = view, masks
+        found = masks or any(late for _, late in result.late)
         self._empty_views = 0 if found else self._empty_views + 1
         if self._empty_views == MAX_EMPTY_VIEWS:
             logger.warning(self.blindness)
-        return findings
+        return result
 
-    def catch_up(self, finish: bool = False) -> Findings:
+    def catch_up(self, finish: bool = False) -> PerceptionResult:
         """Take in the LLM's answers and look for new names in a few earlier views. `finish` waits and does all."""
-        self._errands.collect(finish, "proposer")
+        self._calls.collect(finish, "proposer")
         if not self._paper and "revisit" not in self._config.ablate:
             self._revisit(None if finish else self._models.segmenter.revisits_per_view)
         late, self._late = self._late, []
-        return Findings(late=late, groups=self._grouping.news(finish) if self._regroup else None)
+        return PerceptionResult(late=late, groups=self._grouping.news(finish) if self._regroup else None)
 
     def _segment(self, kept: _Kept, names: Iterable[str]) -> list[Mask]:
         names = [name for name in names if name not in kept.asked]
@@ -162,29 +162,29 @@ class Perception:
         for kept in islice(behind, budget):
             try:
                 self._late.append((kept.name, self._segment(kept, self.names)))
-                self._errands.problems.pop("search of earlier views", None)
+                self._calls.problems.pop("search of earlier views", None)
             except Exception as error:
-                self._errands.report("search of earlier views", error)
+                self._calls.report("search of earlier views", error)
 
     def _ask(self, view: View, points_m: Array, masks: list[Mask], objects: Sequence[SceneObject], kept: _Kept) -> None:
         self._wait -= 1
         proposer = self._models.proposer
         if not proposer or (self._wait > 0 and self._covered and not self._paper):
             return
-        if self._errands.pending("proposer") >= self._config.server_requests:
+        if self._calls.pending("proposer") >= self._config.server_requests:
             if not self._paper and self.names:
                 return
-            self._errands.collect(True, "proposer")
+            self._calls.collect(True, "proposer")
         question = Question("view", view.rgb) if self._paper else None
         if not self._covered:  # with no starter list, every new view counts
-            question = question or self._questioner.new_view(view, points_m, masks, objects)
+            question = question or self._scheduler.new_view(view, points_m, masks, objects)
         if not question and self._wait <= 0:
-            question = self._questioner.choose(view, points_m, masks, objects)
+            question = self._scheduler.choose(view, points_m, masks, objects)
             self._wait = self._patience if question else 0
         if question:
             self.questions[question.kind] += 1
             rgb, close_up = question.rgb.copy(), question.kind != "view"
-            self._errands.start(
+            self._calls.start(
                 "proposer", lambda: proposer.propose(rgb, close_up), lambda names: self._admit(names, question, kept)
             )
 

@@ -61,7 +61,7 @@ def _inside(points_m: Array, objects: Sequence[SceneObject]) -> Array:
     return np.asarray(((points_m[:, None] >= low - 0.05) & (points_m[:, None] <= high + 0.05)).all(2))
 
 
-class Questioner:
+class ProposerScheduler:
     """Takes the kinds of question in turn, and asks about no place twice."""
 
     def __init__(self, config: Config) -> None:

@@ -68,7 +68,7 @@ def distance_m(item: SceneObject, points_m: Array) -> Array:
     return np.asarray(np.hypot(outside_m[..., 0], outside_m[..., 1]))
 
 
-def _turn(a: Array, b: Array | float) -> Array:
+def _angle_between(a: Array, b: Array | float) -> Array:
     return np.abs((a - b + math.pi) % math.tau - math.pi)
 
 
@@ -85,11 +85,11 @@ class Approaches:
 
     def to(self, item: SceneObject, robot_m: Sequence[float] | None) -> Pose2D | None:
         """A free pose that faces the object from a side that it was seen from, so that no wall is in between."""
-        center_m, place = np.array(item.center[:2]), self._snapshot.whereabouts[item.id]
+        center_m, place = np.array(item.center[:2]), self._snapshot.geometry[item.id]
         seen_m = place.viewpoints_m[:, :2] - center_m
         seen_bearings = np.arctan2(seen_m[:, 1], seen_m[:, 0])
-        turns = _turn(_BEARINGS[:, None], seen_bearings)
-        unseen, near = turns.min(1), turns <= turns.min(1, keepdims=True) + 0.1
+        angles = _angle_between(_BEARINGS[:, None], seen_bearings)
+        unseen, near = angles.min(1), angles <= angles.min(1, keepdims=True) + 0.1
         bearings = np.flatnonzero(unseen <= MAX_UNSEEN_RAD)
         seen_to_m = (np.hypot(*seen_m.T) * near).max(1)[bearings, None]
 
@@ -102,7 +102,7 @@ class Approaches:
         costs = np.abs(distance_m(item, points_m) - self._radius_m - self._gap_m) + 2 * unseen[bearings, None]
         costs += 3 * (ranges_m - seen_to_m).clip(0)  # no camera has shown the way to be open beyond its own place
         mean = (seen_m / (np.hypot(*seen_m.T)[:, None] + 1e-9)).mean(0)  # short if it was seen from all round
-        costs += 0.5 * np.hypot(*mean) * _turn(_BEARINGS[bearings, None], math.atan2(mean[1], mean[0]))
+        costs += 0.5 * np.hypot(*mean) * _angle_between(_BEARINGS[bearings, None], math.atan2(mean[1], mean[0]))
         if robot_m is not None:
             costs += 0.1 * np.linalg.norm(points_m - robot_m[:2], axis=2)
         points_m = points_m.reshape(-1, 2)[np.argsort(costs.ravel(), kind="stable")]

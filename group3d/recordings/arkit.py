@@ -13,10 +13,10 @@ from scipy.spatial.transform import Rotation
 
 from group3d.config import Config
 from group3d.errors import InputError, ViewError
-from group3d.geometry.camera import resized_intrinsics, turned_shot
+from group3d.geometry.camera import resized_intrinsics, rotated_lazy_view
 from group3d.recordings.indexed import IndexedRecording, PoseFile, TimedFiles, parse_stamp_ns
 from group3d.recordings.parsing import as_intrinsics, child, listing, read_depth, read_image, read_numbers, read_text
-from group3d.types import Array, Shot
+from group3d.types import Array, LazyView
 
 _COLUMNS = "timestamp rx ry rz tx ty tz"
 _STREAMS = ("lowres_wide", "vga_wide")
@@ -70,7 +70,7 @@ class ArkitFolder(IndexedRecording):
         poses = child(self._folder, "lowres_wide.traj")
         self._poses = PoseFile(poses, _COLUMNS, _world_T_camera, self._config.max_pose_gap_s) if poses else None
         self.has_poses &= self._poses is not None
-        self.turns = self._turns()
+        self.quarter_turns = self._quarter_turns()
 
     @staticmethod
     def matches(path: Path) -> bool:
@@ -79,7 +79,7 @@ class ArkitFolder(IndexedRecording):
     def _timed(self, asset: str, suffix: str, within_s: float) -> TimedFiles:
         return TimedFiles(_by_time(child(self._folder, asset), suffix), self._folder / asset, within_s)
 
-    def _turns(self) -> int:
+    def _quarter_turns(self) -> int:
         if self._poses:
             stamps_ns = self._poses.stamps_ns[:: len(self._poses.stamps_ns) // 100 + 1]
             right, down = np.mean([self._poses.at(stamp_ns)[2, :2] for stamp_ns in stamps_ns], 0)
@@ -96,11 +96,11 @@ class ArkitFolder(IndexedRecording):
     def names(self) -> list[str]:
         return [name for name in self.stamps_ns if name in self._sharpest]
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
         """Upright, as models need them. Views that are asked for by name stay as stored, and so fit recorded masks."""
         if only is None:
-            return (turned_shot(shot, self.turns) for shot in super().shots())
-        return self._shots([name for name in self.stamps_ns if name in self._sharpest or name in only], only)
+            return (rotated_lazy_view(lazy_view, self.quarter_turns) for lazy_view in super().lazy_views())
+        return self._lazy_views([name for name in self.stamps_ns if name in self._sharpest or name in only], only)
 
     def _check(self, name: str) -> None:
         self._colors[name][1].at(self.stamps_ns[name])

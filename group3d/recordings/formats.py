@@ -1,4 +1,4 @@
-"""Any recording as a stream of shots."""
+"""Any recording as a stream of views."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Protocol
 
 from group3d.config import Config
 from group3d.errors import InputError, ViewError
-from group3d.types import Shot, View
+from group3d.types import LazyView, View
 
 # Imported one by one, so that a folder does not wait for the bag library. The least demanding comes last.
 _READERS = (
@@ -26,9 +26,9 @@ class Recording(Protocol):
 
     @property
     def count(self) -> int | None:
-        """How many shots to expect."""
+        """How many views to expect."""
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
         """In time order. With `only`, exactly the views of those names are keyframes."""
 
 
@@ -51,11 +51,11 @@ def read_views(
     recording = open_recording(source, config or Config())
 
     def views() -> Iterator[View]:
-        for shot in recording.shots(only):
+        for lazy_view in recording.lazy_views(only):
             try:
-                if shot.role != "support":
-                    yield shot.read()
+                if lazy_view.role != "support":
+                    yield lazy_view.read()
             except ViewError as error:
-                logger.warning("skipped view %s: %s", shot.name, error)
+                logger.warning("skipped view %s: %s", lazy_view.name, error)
 
     return views()

@@ -20,7 +20,7 @@ from group3d.geometry.camera import check_intrinsics
 from group3d.geometry.motion import MotionGate
 from group3d.geometry.transforms import check_rigid, interpolate
 from group3d.recordings.parsing import read_rows
-from group3d.types import Array, Shot, View
+from group3d.types import Array, LazyView, View
 
 SAME_MOMENT_NS = 5_000_000
 _ROUNDING_NS = 500_000  # file names give times in milliseconds
@@ -31,7 +31,7 @@ class IndexedRecording(ABC):
 
     high_rate = True
     """Whether keyframes are chosen by motion. If not, every frame is one."""
-    turns = 0
+    quarter_turns = 0
     """The anticlockwise quarter turns that make the images upright."""
 
     def __init__(self, path: Path, config: Config | None) -> None:
@@ -57,7 +57,7 @@ class IndexedRecording(ABC):
     @cached_property
     def count(self) -> int | None:
         thinned = self.high_rate and self.has_depth and self.has_poses
-        return sum(1 for _ in self.shots()) if thinned else len(self.stamps_ns)
+        return sum(1 for _ in self.lazy_views()) if thinned else len(self.stamps_ns)
 
     def pose(self, name: str) -> Array | None:
         """The frame's `world_T_camera`, or ViewError. None if the recording has no poses."""
@@ -73,10 +73,10 @@ class IndexedRecording(ABC):
         check_intrinsics(intrinsics, rgb.shape)
         return View(name, self.stamps_ns[name], rgb, depth_m, intrinsics.copy(), world_T_camera)
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
-        return self._shots(self.names, None if only is None else set(only))
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+        return self._lazy_views(self.names, None if only is None else set(only))
 
-    def _shots(self, names: Sequence[str], only: Collection[str] | None) -> Iterator[Shot]:
+    def _lazy_views(self, names: Sequence[str], only: Collection[str] | None) -> Iterator[LazyView]:
         config = self._config
         gate = MotionGate(
             config.keyframe_distance_m, config.keyframe_angle_deg, config.keyframe_period_s * self.has_depth
@@ -91,7 +91,7 @@ class IndexedRecording(ABC):
                 pose = self.pose(name)
             except ViewError as error:
                 if wanted:
-                    yield Shot.unusable(name, str(error))
+                    yield LazyView.unusable(name, str(error))
                 continue
             role: Literal["keyframe", "support", "undecided"] = "keyframe" if wanted else "support"
             if only is None and self.high_rate and pose is None:
@@ -99,7 +99,7 @@ class IndexedRecording(ABC):
             elif only is None and self.high_rate and pose is not None and not gate.admits(pose, self.stamps_ns[name]):
                 role = "support"
             if role != "support" or needs_support:
-                yield Shot(name, self.stamps_ns[name], pose, self.has_depth, partial(self.read, name), role)
+                yield LazyView(name, self.stamps_ns[name], pose, self.has_depth, partial(self.read, name), role)
 
 
 def parse_stamp_ns(text: str) -> int:

@@ -18,7 +18,7 @@ from group3d.errors import InputError, ViewError, first_line
 from group3d.geometry.camera import MAX_PIXELS, aligned_depth
 from group3d.recordings.indexed import IndexedRecording
 from group3d.recordings.parsing import as_intrinsics, listing, read_image
-from group3d.types import Array, Shot
+from group3d.types import Array, LazyView
 
 MAX_FRAMES = 500_000
 _START = struct.Struct("<IQ")  # version, length of the sensor's name
@@ -27,7 +27,7 @@ _FRAME = struct.Struct("<64s4Q")  # pose, colour and depth time in microseconds,
 _RAW, _ZLIB = 0, 1
 
 
-class _Frame(NamedTuple):
+class _SensRecord(NamedTuple):
     pose: bytes
     stamp_ns: int
     offset: int
@@ -92,7 +92,7 @@ class SensFile(IndexedRecording):
                 raise ValueError("its depth is not registered to its colour, as that of the released scans is")
         return int(count)
 
-    def _index(self, file: BinaryIO) -> Iterator[_Frame]:
+    def _index(self, file: BinaryIO) -> Iterator[_SensRecord]:
         """The frames before the first that is cut short or whose lengths cannot be."""
         file_bytes = self.path.stat().st_size
         color_limit, depth_limit = (
@@ -105,7 +105,7 @@ class SensFile(IndexedRecording):
             end = file.tell() + color_bytes + depth_bytes
             if not 0 < color_bytes <= color_limit or depth_bytes > depth_limit or end > file_bytes:
                 return
-            yield _Frame(pose, stamp_us * 1000, file.tell(), color_bytes, depth_bytes)
+            yield _SensRecord(pose, stamp_us * 1000, file.tell(), color_bytes, depth_bytes)
             file.seek(end)
 
     @property
@@ -115,10 +115,10 @@ class SensFile(IndexedRecording):
             return ""
         return f"{self.path} breaks off after {len(self._frames)} of {self._promised} frames; download it again"
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
-        yield from super().shots(only)
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+        yield from super().lazy_views(only)
         if self.damage and only is None:
-            yield Shot.unusable(str(len(self._frames)), self.damage)
+            yield LazyView.unusable(str(len(self._frames)), self.damage)
 
     def _pose(self, name: str) -> Array:
         return _floats(self._frames[int(name)].pose).reshape(4, 4)

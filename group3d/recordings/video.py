@@ -20,7 +20,7 @@ from group3d.config import Config
 from group3d.errors import InputError
 from group3d.geometry.camera import MAX_PIXELS, shrunk
 from group3d.recordings.parsing import COLOR_SUFFIXES, listing, natural_key
-from group3d.types import Array, Shot, View
+from group3d.types import Array, LazyView, View
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
 LONG_SIDE_PX = 1280  # no model looks closer
@@ -58,7 +58,7 @@ class Video:
     def matches(path: Path) -> bool:
         return path.suffix.lower() in VIDEO_SUFFIXES and path.is_file()
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
         capture = self._open()
         try:
             for index in count():
@@ -69,12 +69,12 @@ class Video:
                     continue
                 decoded, bgr = capture.retrieve()
                 if not decoded:
-                    yield Shot.unusable(name, f"this frame of {self._path} is damaged; export the video again")
+                    yield LazyView.unusable(name, f"this frame of {self._path} is damaged; export the video again")
                     continue
                 rgb = cv2.cvtColor(shrunk(bgr, LONG_SIDE_PX), cv2.COLOR_BGR2RGB)
                 read = partial(_view, name, stamp_ns, rgb, self._field_of_view_deg)
                 others = "undecided" if only is None else "support"
-                yield Shot(name, stamp_ns, None, False, read, "keyframe" if listed else others)  # type: ignore[arg-type]
+                yield LazyView(name, stamp_ns, None, False, read, "keyframe" if listed else others)  # type: ignore[arg-type]
         finally:
             capture.release()
         if index < 0.9 * self._frames:
@@ -116,10 +116,10 @@ class Photos:
     def _files(path: Path) -> list[Path]:
         return [file for file in listing(path) if file.suffix.lower() in COLOR_SUFFIXES + _APPLE_SUFFIXES]
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
         for index, name in enumerate(self._photos):
             read = partial(self._read, name, index)
-            yield Shot(name, index, None, False, read, "keyframe" if only is None or name in only else "support")
+            yield LazyView(name, index, None, False, read, "keyframe" if only is None or name in only else "support")
 
     def _read(self, name: str, stamp_ns: int) -> View:
         with opened(path := self._photos[name], str(path), "export it as JPEG", LONG_SIDE_PX // 2) as image:

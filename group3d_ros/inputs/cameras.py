@@ -15,15 +15,15 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
 from group3d.camera.feed import CameraFeed, Listener
 from group3d.camera.packets import COMPRESSED, IMAGE, Packet, typestore
-from group3d.camera.transform_tree import Frames
+from group3d.camera.transform_tree import TransformSource
 from group3d.config import NodeConfig
 from group3d.errors import ViewError
-from group3d.types import Array, Shot
+from group3d.types import Array, LazyView
 from group3d_ros.inputs.topics import Topic
 from group3d_ros.status import Status
 
 if TYPE_CHECKING:
-    from group3d_ros.inputs.tf import LiveFrames
+    from group3d_ros.inputs.tf import LiveTransforms
 
 _SILENCE_S = 5.0
 
@@ -52,7 +52,13 @@ class _Camera:
     """The topics of one camera, under `prefix`."""
 
     def __init__(
-        self, node: Node, config: NodeConfig, frames: Frames | None, status: Status, listener: Listener, index: int
+        self,
+        node: Node,
+        config: NodeConfig,
+        frames: TransformSource | None,
+        status: Status,
+        listener: Listener,
+        index: int,
     ) -> None:
         self.prefix = prefix = f"{config.extra_cameras[index - 1]}/" if index else ""
         self._config, self._status = config, status
@@ -93,7 +99,7 @@ class _Camera:
 
     def advance(self) -> None:
         self.feed.depth_published = self.topics["depth"].published
-        self.feed.locator.published = "pose" in self.topics and self.topics["pose"].published
+        self.feed.pose_source.published = "pose" in self.topics and self.topics["pose"].published
         self.feed.advance(time.monotonic_ns())
 
     def missed(self) -> dict[str, Topic]:
@@ -120,7 +126,7 @@ class Inputs:
         node: Node,
         config: NodeConfig,
         status: Status,
-        emit: Callable[[Shot], None],
+        emit: Callable[[LazyView], None],
         track: Callable[[str, int, Array], None] | None = None,
     ) -> None:
         self._node, self._config, self._status = node, config, status
@@ -133,13 +139,13 @@ class Inputs:
             _Camera(node, config, frames, status, listener, i) for i in range(1 + len(config.extra_cameras))
         ]
 
-    def _listen_to_tf(self) -> LiveFrames | None:
+    def _listen_to_tf(self) -> LiveTransforms | None:
         try:
-            from group3d_ros.inputs.tf import LiveFrames
+            from group3d_ros.inputs.tf import LiveTransforms
         except ImportError as error:
             self._node.get_logger().info(f"TF is off, as {error.name} is not installed")
             return None
-        frames = LiveFrames(self._node, self._config.max_pose_gap_s)
+        frames = LiveTransforms(self._node, self._config.max_pose_gap_s)
         self._tf_topics = frames.topics
         return frames
 
@@ -158,7 +164,7 @@ class Inputs:
             camera.feed.configure(config)
 
     def frame_T_camera(self, frame: str, camera: str) -> Array | None:
-        """The mount of a shot's `camera` in a frame of the robot, or None where that is unknown."""
+        """The mount of a view's `camera` in a frame of the robot, or None where that is unknown."""
         for feed in (each.feed for each in self._cameras if each.feed.camera == camera):
             try:
                 return feed.frame_T_camera(frame.lstrip("/"))

@@ -16,7 +16,7 @@ from rclpy.node import Node
 from rclpy.serialization import deserialize_message
 
 from group3d.camera.packets import Packet, frame_name, stamp_ns
-from group3d.camera.transform_tree import Sample
+from group3d.camera.transform_tree import StampedPose
 from group3d.config import NodeConfig
 from group3d.errors import ViewError
 from group3d.geometry.correction import PoseTrack, corrected_pose, infer_path_frame, latest_run
@@ -126,7 +126,7 @@ class Corrections:
         return view if pose is None else replace(view, world_T_camera=pose)
 
     def _open(self, frame: str, poses: Iterable[tuple[int, Any]], map_frame: str) -> None:
-        samples = [Sample(stamp, pose.position, pose.orientation) for stamp, pose in poses]
+        samples = [StampedPose(stamp, pose.position, pose.orientation) for stamp, pose in poses]
         by_stamp = dict(sorted({sample.stamp_ns: sample for sample in samples}.items()))
         try:
             if (frame_name(frame) or map_frame) != map_frame:

@@ -16,7 +16,7 @@ from rclpy.time import Time
 from tf2_msgs.msg import TFMessage
 
 from group3d.camera.packets import stamp_ns
-from group3d.camera.transform_tree import KEPT_S, Frames, NotYet, Sample, check_gap, link_of, off_the_end
+from group3d.camera.transform_tree import KEPT_S, NotYet, StampedPose, TransformSource, check_gap, link_of, off_the_end
 from group3d.errors import ViewError, first_line
 from group3d.geometry.motion import CLOCK_JUMP_NS
 from group3d.types import Array
@@ -29,13 +29,13 @@ def _choices(node: Node, name: str) -> list[tuple[str, Any]]:
     return [(name, TFMessage), (f"/{name}", TFMessage)][remapped:]
 
 
-class LiveFrames(Frames):
+class LiveTransforms(TransformSource):
     """tf2's buffer, with a record of where it must not interpolate. By itself it bridges any gap."""
 
     def __init__(self, node: Node, max_gap_s: float) -> None:
         super().__init__()
         self._buffer, self._max_gap_s = tf2_ros.Buffer(Duration(seconds=KEPT_S)), max_gap_s
-        self._newest: dict[str, Sample] = {}
+        self._newest: dict[str, StampedPose] = {}
         self._breaks: deque[tuple[str, int, int, str]] = deque(maxlen=200)  # a link's child, from, to, and why
         self.topics = [
             Topic(node, _choices(node, name), partial(self._receive, static), 100, latched=static, raw=False)
@@ -55,7 +55,7 @@ class LiveFrames(Frames):
                 transform.header.frame_id, transform.child_frame_id, self.parents[child] = parent, child, parent
                 (self._buffer.set_transform_static if static else self._buffer.set_transform)(transform, "group3d")
 
-    def _note_moving(self, sample: Sample, parent: str, child: str) -> None:
+    def _note_moving(self, sample: StampedPose, parent: str, child: str) -> None:
         last, name = self._newest.get(child), f"TF's link from {parent!r} to {child!r}"
         if last and sample.stamp_ns < last.stamp_ns - CLOCK_JUMP_NS:
             self._forget()

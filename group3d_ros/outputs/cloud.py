@@ -17,8 +17,8 @@ _FIELDS = [PointField(name=name, offset=4 * i, datatype=kind, count=1) for i, (n
 
 def message(snapshot: Snapshot, header: Header) -> PointCloud2:
     """Each object has a colour of its own, packed into a float as PCL and RViz expect."""
-    parts = [np.zeros((0, 3)), *(place.points_m for place in snapshot.whereabouts.values())]
-    ids, counts = list(snapshot.whereabouts), [len(part) for part in parts[1:]]
+    parts = [np.zeros((0, 3)), *(place.points_m for place in snapshot.geometry.values())]
+    ids, counts = list(snapshot.geometry), [len(part) for part in parts[1:]]
     colors = np.reshape([group_color(str(each)) for each in ids], (-1, 3))
     points = np.zeros(sum(counts), point_cloud2.dtype_from_fields(_FIELDS))
     points["x"], points["y"], points["z"] = np.concatenate(parts).T

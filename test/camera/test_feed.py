@@ -1,4 +1,4 @@
-"""From one camera's messages to shots, as the node and the bag reader both do it."""
+"""From one camera's messages to views, as the node and the bag reader both do it."""
 
 import re
 from dataclasses import replace
@@ -56,10 +56,10 @@ def stream(view, seconds=1.0, speed=1.0, depth_every=1, start=START):
     return messages
 
 
-def boxes(shots, recording):
+def boxes(lazy_views, recording):
     scene = SceneMap(Config())
-    for shot, (_, masks) in zip(shots, recording, strict=True):
-        scene.add(shot.read(), masks)
+    for lazy_view, (_, masks) in zip(lazy_views, recording, strict=True):
+        scene.add(lazy_view.read(), masks)
     return scene.update()
 
 
@@ -85,18 +85,18 @@ def test_late_slow_poses_are_waited_for_and_interpolated(views, source, settings
             ]
     heard = run([each for each in messages if each[0] != dropped], **EVERY, **settings)
     assert len(heard.keyframes) == len(heard.track) == 30 and not heard.skipped and not heard.warnings
-    for shot in heard.keyframes:
-        np.testing.assert_allclose(shot.world_T_camera, at((shot.stamp_ns - START) / 1e9), atol=1e-9)
-        assert (shot.name, shot.frame, shot.camera) == (str(shot.stamp_ns), "map", "optical")
+    for lazy_view in heard.keyframes:
+        np.testing.assert_allclose(lazy_view.world_T_camera, at((lazy_view.stamp_ns - START) / 1e9), atol=1e-9)
+        assert (lazy_view.name, lazy_view.frame, lazy_view.camera) == (str(lazy_view.stamp_ns), "map", "optical")
     if source != "topic":
         np.testing.assert_allclose(heard.feed.frame_T_camera("base_link"), BASE_T_CAMERA, atol=1e-9)
 
 
 def test_an_image_from_just_before_the_first_pose_is_no_problem_but_another_clock_is(views):
     heard = run([each for index, each in enumerate(drive(views)) if index != 3])
-    assert len(heard.shots) == 11 and not heard.skipped
+    assert len(heard.lazy_views) == 11 and not heard.skipped
     heard = run([(*each, START) for each in placing("topic", at(0), START + 10**10) + drive(views, "none")])
-    assert not heard.shots and len(heard.skipped) == 12 and "use_sim_time" in heard.skipped[0]
+    assert not heard.lazy_views and len(heard.skipped) == 12 and "use_sim_time" in heard.skipped[0]
 
 
 def test_a_pose_of_the_base_is_carried_to_the_camera(views):
@@ -113,7 +113,7 @@ def test_a_slam_that_is_two_seconds_behind_costs_bounded_memory_and_no_coverage(
     ]
     heard = run(sorted(late, key=lambda each: each[2]), **EVERY)
     assert WAITING_IMAGES < len(heard.keyframes) < 180 and not heard.skipped
-    assert np.diff([shot.stamp_ns for shot in heard.keyframes]).max() < 150 * MS
+    assert np.diff([lazy_view.stamp_ns for lazy_view in heard.keyframes]).max() < 150 * MS
 
 
 @pytest.mark.parametrize("source", ["topic", "tf"])
@@ -153,7 +153,7 @@ def test_motion_is_not_guessed_across_a_gap_or_a_bad_pose(views, source):
 )
 def test_what_is_missing_is_named(views, source, drop, cause):
     heard = run([each for each in drive(views, source) if not drop(*each)])
-    assert not heard.shots and len(heard.skipped) == 12
+    assert not heard.lazy_views and len(heard.skipped) == 12
     assert re.search(cause, heard.skipped[0])
 
 
@@ -173,47 +173,47 @@ def test_depth_on_another_clock_is_measured_and_can_be_put_right(views, offset_m
 
 def test_with_slower_depth_the_keyframes_are_the_images_that_have_their_own(views):
     heard = run(stream(views[0], 2.9, speed=0.5, depth_every=5))
-    assert len(heard.shots) >= 5 and not heard.skipped + heard.warnings
-    for shot in heard.shots:
-        assert round(1000 * (shot.read().depth_m[0, 0] - 1)) == (shot.stamp_ns - START) / (33 * MS)
+    assert len(heard.lazy_views) >= 5 and not heard.skipped + heard.warnings
+    for lazy_view in heard.lazy_views:
+        assert round(1000 * (lazy_view.read().depth_m[0, 0] - 1)) == (lazy_view.stamp_ns - START) / (33 * MS)
 
 
 def test_when_the_clock_jumps_back_nothing_from_before_is_used(views):
     again = drive(views[::-1], "tf", 300)[1:]
     heard = run(drive(views, "tf", 300) + again, **EVERY)
     assert not heard.skipped and sum("jumped back" in note for note in heard.notes) == 1
-    for shot, view in zip(heard.keyframes, views + views[::-1], strict=True):
-        np.testing.assert_allclose(shot.world_T_camera, view.world_T_camera, atol=1e-9)
-        np.testing.assert_allclose(shot.read().depth_m, view.depth_m, atol=0.001)
+    for lazy_view, view in zip(heard.keyframes, views + views[::-1], strict=True):
+        np.testing.assert_allclose(lazy_view.world_T_camera, view.world_T_camera, atol=1e-9)
+        np.testing.assert_allclose(lazy_view.read().depth_m, view.depth_m, atol=0.001)
 
 
 def test_unstamped_images_are_reported_and_not_given_a_stale_pose(views):
     heard = run(drive(views[:3], period_ms=0, start=0))
-    assert len(heard.shots) == 1 and len(heard.skipped) == 2 and "stamp each image" in heard.skipped[0]
+    assert len(heard.lazy_views) == 1 and len(heard.skipped) == 2 and "stamp each image" in heard.skipped[0]
 
 
 def test_a_body_frame_is_reported_by_name_and_a_setting_fixes_it(views):
     messages = drive([replace(view, world_T_camera=view.world_T_camera @ BODY_T_OPTICAL.T) for view in views])
     heard = run(messages)
-    assert not heard.shots and "'optical'" in heard.skipped[0] and "camera_axes" in heard.skipped[0]
+    assert not heard.lazy_views and "'optical'" in heard.skipped[0] and "camera_axes" in heard.skipped[0]
     np.testing.assert_allclose(
-        run(messages, camera_axes="body").shots[3].world_T_camera, views[3].world_T_camera, atol=1e-9
+        run(messages, camera_axes="body").lazy_views[3].world_T_camera, views[3].world_T_camera, atol=1e-9
     )
 
 
 def test_a_camera_may_look_at_the_ceiling_or_lie_on_its_side(views):
     upward, sideways = np.eye(4), views[0].world_T_camera.copy()
     sideways[:3, :3] = sideways[:3, :3] @ Rotation.from_euler("z", 90, degrees=True).as_matrix()
-    assert len(run(drive([replace(views[0], world_T_camera=each) for each in (sideways, upward)])).shots) == 2
+    assert len(run(drive([replace(views[0], world_T_camera=each) for each in (sideways, upward)])).lazy_views) == 2
 
 
 def test_keyframes_come_by_distance_by_turn_and_by_time(views):
     def chosen(poses, period_ms, **settings):
         heard = run(drive([replace(views[0], world_T_camera=each) for each in poses], period_ms=period_ms), **settings)
-        return [(shot.stamp_ns - START) // (period_ms * MS) for shot in heard.shots]
+        return [(lazy_view.stamp_ns - START) // (period_ms * MS) for lazy_view in heard.lazy_views]
 
-    turned = look_at((0.21, -2.5, 1.2), (1, 0, 0.4))
-    assert chosen([*map(at, (0, 0.1, 0.19, 0.21, 0.3)), turned], 100) == [0, 3, 5]
+    rotated = look_at((0.21, -2.5, 1.2), (1, 0, 0.4))
+    assert chosen([*map(at, (0, 0.1, 0.19, 0.21, 0.3)), rotated], 100) == [0, 3, 5]
     assert chosen([at(0)] * 12, 1000) == [0, 5, 10] and chosen([at(0)] * 12, 1000, keyframe_period_s=0) == [0]
 
 
@@ -222,22 +222,24 @@ def test_blurred_frames_make_way_for_sharp_ones(views, settings):
     messages = stream(views[0], 2.95, speed=0.5)
     for index, message in enumerate(on(messages, "image")):
         message.data = message.data if index % 4 == 3 else cv2.blur(views[0].rgb, (5, 5)).ravel()
-    shots = run(messages, **settings).shots
-    assert len(shots) >= 6 and all((shot.stamp_ns - START) // (33 * MS) % 4 == 3 for shot in shots)
+    lazy_views = run(messages, **settings).lazy_views
+    assert len(lazy_views) >= 6 and all((lazy_view.stamp_ns - START) // (33 * MS) % 4 == 3 for lazy_view in lazy_views)
 
 
 def test_without_depth_or_poses_frames_come_in_order_at_a_bounded_rate(views):
     messages = without(stream(views[0], 3, speed=0.4), "depth")
     heard = run(messages)
-    assert not any(shot.has_depth for shot in heard.shots) and heard.shots[0].read().depth_m is None
-    assert len(heard.keyframes) == 6 and 25 < len(heard.shots) < 37
-    assert np.diff([shot.stamp_ns for shot in heard.shots]).min() > 0
-    assert len(run(without(stream(views[0], 3, speed=0), "depth")).shots) == 1
-    shots = run(messages, pose_source="none").shots
-    assert len(shots) == 30 and {(shot.role, shot.world_T_camera) for shot in shots} == {("undecided", None)}
+    assert not any(lazy_view.has_depth for lazy_view in heard.lazy_views) and heard.lazy_views[0].read().depth_m is None
+    assert len(heard.keyframes) == 6 and 25 < len(heard.lazy_views) < 37
+    assert np.diff([lazy_view.stamp_ns for lazy_view in heard.lazy_views]).min() > 0
+    assert len(run(without(stream(views[0], 3, speed=0), "depth")).lazy_views) == 1
+    lazy_views = run(messages, pose_source="none").lazy_views
+    assert len(lazy_views) == 30 and {(lazy_view.role, lazy_view.world_T_camera) for lazy_view in lazy_views} == {
+        ("undecided", None)
+    }
     assert "no depth arrives" in run(messages, depth="sensor").skipped[0]
-    shot = run(stream(views[0]), depth="stereo").shots[0]
-    assert not shot.has_depth and shot.read().depth_m is not None
+    lazy_view = run(stream(views[0]), depth="stereo").lazy_views[0]
+    assert not lazy_view.has_depth and lazy_view.read().depth_m is not None
 
 
 def test_depth_in_any_unit_and_at_any_resolution_gives_the_same_boxes(recording, views):
@@ -246,7 +248,7 @@ def test_depth_in_any_unit_and_at_any_resolution_gives_the_same_boxes(recording,
         for view, depth in zip(views, on(messages, "depth"), strict=True):
             holed = np.where(np.arange(160) % 40 == 0, 0, millimetres(view.depth_m)).astype(np.uint16)
             vars(depth).update(vars(image(*change(holed))), header=depth.header)
-        return boxes(run(messages).shots, recording)
+        return boxes(run(messages).lazy_views, recording)
 
     invalid = np.resize([np.nan, np.inf, -np.inf], (120, 160))
     expected = found(lambda mm: (mm, "16UC1"))
@@ -260,7 +262,7 @@ def test_a_wall_seen_square_on_keeps_its_fragment(views):
     flat = replace(views[0], depth_m=np.full((120, 160), 2.0), world_T_camera=look_at((0, 0, 1), (0, 1, 1)))
     scene = SceneMap(Config(min_views=1))
     scene.add(
-        run(drive([flat])).shots[0].read(), [Mask("poster", 0.9, np.pad(np.ones((40, 60)), ((40, 40), (50, 50))))]
+        run(drive([flat])).lazy_views[0].read(), [Mask("poster", 0.9, np.pad(np.ones((40, 60)), ((40, 40), (50, 50))))]
     )
     np.testing.assert_allclose([item.center for item in scene.update()], [(0, 2, 1)], atol=0.06)
 
@@ -276,21 +278,23 @@ def test_depth_from_another_lens_is_registered_or_refused_with_the_fix(recording
         )
     own = other.intrinsics - [[0, 0, 0], [0, 0, 10], [0, 0, 0]]
     described = [("depth_camera_info", info(own, (130, 200), frame="depth_optical")), *messages]
-    shots = run(described).shots
-    errors = np.abs(shots[0].read().depth_m / views[0].depth_m - 1)
+    lazy_views = run(described).lazy_views
+    errors = np.abs(lazy_views[0].read().depth_m / views[0].depth_m - 1)
     assert np.isfinite(errors).mean() > 0.8 and np.nanpercentile(errors, 95) < 0.01
-    assert_finds(boxes(shots, recording), FURNITURE)
+    assert_finds(boxes(lazy_views, recording), FURNITURE)
     assert "give depth_camera_info" in run(messages).skipped[0]
     assert "'depth_optical'" in run(without(described, "tf_static")).skipped[0]
-    assert len(run(messages, depth_registered=True).shots) == 12
+    assert len(run(messages, depth_registered=True).lazy_views) == 12
 
 
 def test_depth_of_another_shape_needs_its_own_camera_info(views):
     view, shift = views[0], [[0, 0, 0], [0, 0, 15], [0, 0, 0]]
     messages = drive([replace(view, depth_m=view.depth_m[15:-15])])
     with pytest.raises(ValueError, match="160 x 90 and the colour 160 x 120"):
-        run(messages).shots[0].read()
-    depth_m = run([("depth_camera_info", info(view.intrinsics - shift, (90, 160))), *messages]).shots[0].read().depth_m
+        run(messages).lazy_views[0].read()
+    depth_m = (
+        run([("depth_camera_info", info(view.intrinsics - shift, (90, 160))), *messages]).lazy_views[0].read().depth_m
+    )
     assert np.isnan(depth_m[:10]).all() and np.median(np.abs(depth_m[45] - view.depth_m[60])) < 0.05
 
 
@@ -322,11 +326,11 @@ def test_a_distorted_image_is_straightened_unless_it_is_rectified(model, terms):
     u, v = project(np.array([[[0.6, 0.4, 1]]]), np.zeros(3), np.zeros(3), K, padded)[0][0, 0]
     rgb = cv2.circle(BLANK * 0, (round(u), round(v)), 2, (255, 255, 255), -1)
     calibration = info(K, rgb.shape, d=terms, distortion_model=model)
-    view = through(calibration, rgb).shots[0].read()
+    view = through(calibration, rgb).lazy_views[0].read()
     for found in (view.rgb[..., 0] > 127, np.isfinite(view.depth_m)):
         np.testing.assert_allclose(np.argwhere(found).mean(0), (98.4, 141), atol=1)
     for heard in (through(calibration, rgb, rectified=True), through(calibration, rgb, "image_rect")):
-        np.testing.assert_array_equal(heard.shots[0].read().rgb, rgb)
+        np.testing.assert_array_equal(heard.lazy_views[0].read().rgb, rgb)
 
 
 def shifted(matrix, x, y):
@@ -358,7 +362,7 @@ DOUBLE = resized_intrinsics(K, (120, 160), (240, 320))
     ],
 )
 def test_what_is_usable_of_camera_info_is_used(calibration):
-    view = through(calibration, BLANK).shots[0].read()
+    view = through(calibration, BLANK).lazy_views[0].read()
     np.testing.assert_allclose(view.intrinsics, K)
     assert view.rgb.all() and np.isfinite(view.depth_m).all()
 
@@ -378,17 +382,17 @@ def test_what_is_usable_of_camera_info_is_used(calibration):
 )
 def test_nonsense_in_camera_info_is_reported_and_can_be_overridden(calibration):
     heard = through(calibration, BLANK)
-    assert not heard.shots and "camera_intrinsics" in heard.skipped[0]
-    view = through(calibration, BLANK, camera_intrinsics=[100, 101, 81, 58]).shots[0].read()
+    assert not heard.lazy_views and "camera_intrinsics" in heard.skipped[0]
+    view = through(calibration, BLANK, camera_intrinsics=[100, 101, 81, 58]).lazy_views[0].read()
     np.testing.assert_allclose(view.intrinsics, K)
 
 
 def test_a_rectified_image_is_seen_from_where_r_and_p_say():
-    turn, rectified = Rotation.from_euler("y", 3, degrees=True).as_matrix(), shifted(K, 4, 0)
+    rotation, rectified = Rotation.from_euler("y", 3, degrees=True).as_matrix(), shifted(K, 4, 0)
     projection, point = np.c_[rectified, (-100 * 0.12, 0, 0)], np.array([0.3, 0.2, 2])
-    view = through(info(K, (120, 160), r=turn, p=projection), BLANK, rectified=True).shots[0].read()
+    view = through(info(K, (120, 160), r=rotation, p=projection), BLANK, rectified=True).lazy_views[0].read()
     seen = view.intrinsics @ (np.linalg.inv(view.world_T_camera) @ at(0) @ [*point, 1])[:3]
-    np.testing.assert_allclose(seen, projection @ [*turn @ point, 1], atol=1e-9)
+    np.testing.assert_allclose(seen, projection @ [*rotation @ point, 1], atol=1e-9)
 
 
 def test_bad_views_are_skipped_one_by_one(views):
@@ -399,7 +403,7 @@ def test_bad_views_are_skipped_one_by_one(views):
     on(messages, "camera_pose")[5].pose.position.z = np.inf
     on(messages, "image")[7].height = 9000
     heard = run(messages)
-    assert [(shot.stamp_ns - START) // (100 * MS) for shot in heard.shots] == [0, 2, 4, 6, 8, 9, 10, 11]
+    assert [(lazy_view.stamp_ns - START) // (100 * MS) for lazy_view in heard.lazy_views] == [0, 2, 4, 6, 8, 9, 10, 11]
     for cause in ("focal length", "depth image is empty", "infinity", "9000"):
         assert sum(cause in text for text in heard.skipped) == 1
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from robot import compressed, encoded, image, rvl
 
-from group3d.camera.calibration import Lens
+from group3d.camera.calibration import Calibration
 from group3d.camera.image_messages import decode_color, decode_depth, sharpness
 from group3d.camera.packets import COMPRESSED, IMAGE, INFO
 from group3d.errors import ViewError
@@ -53,7 +53,7 @@ def test_every_real_camera_message_decodes(real):
     for topic, messages in real.items():
         for message in messages:
             if topic.endswith("camera_info"):
-                assert Lens.of(message, False).intrinsics((message.height, message.width))[0, 0] == message.K[0]
+                assert Calibration.of(message, False).intrinsics((message.height, message.width))[0, 0] == message.K[0]
             elif is_depth(topic):
                 assert 0.2 < np.nanmedian(decode_depth(message)) < 5
             else:

@@ -18,7 +18,7 @@ from group3d.depth.scale import fit_scale_and_shift
 from group3d.depth.similarity import Similarity, poses_of
 from group3d.depth.tracking.floor import find_floor
 from group3d.errors import ConfigError
-from group3d.types import Shot
+from group3d.types import LazyView
 
 
 def random_similarity(rng):
@@ -50,7 +50,7 @@ def oracle(monkeypatch):
 
 
 def lap_shots(role="keyframe", count=72, **missing):
-    return [replace(Shot.of(replace(view, **missing)), role=role) for view, _ in textured.lap()[:count]]
+    return [replace(LazyView.of(replace(view, **missing)), role=role) for view, _ in textured.lap()[:count]]
 
 
 def assert_true_up_to_heading(views, within_m):
@@ -95,9 +95,11 @@ def test_the_floor_is_found_in_any_frame_and_scale(seed):
 
 def test_known_poses_scale_each_window_and_only_read_windows_run(oracle):
     reconstructor = Reconstructor(Config(depth="da3"))
-    ready = [key for shot in lap_shots(depth_m=None) for key in reconstructor.push(shot)] + reconstructor.flush()
+    ready = [
+        key for lazy_view in lap_shots(depth_m=None) for key in reconstructor.push(lazy_view)
+    ] + reconstructor.flush()
     assert len(ready) == 72 and not oracle.sizes
-    assert_true_up_to_heading([shot.read() for shot in ready], 1e-4)
+    assert_true_up_to_heading([lazy_view.read() for lazy_view in ready], 1e-4)
     assert len(oracle.sizes) == 6 and max(oracle.sizes) == 16
 
 
@@ -122,13 +124,13 @@ def test_sensor_depth_scales_the_chain(oracle):
 
 
 def test_a_metric_network_scales_the_chain(oracle, monkeypatch):
-    class Ruler:
+    class MetricDepth:
         is_metric = True
 
         def predict(self, rgb):
             return next(view.depth_m[::2, ::2] for view in oracle.truth.values() if view.rgb is rgb)
 
-    monkeypatch.setattr("group3d.depth.reconstructor._depth_network", lambda name, config: Ruler())
+    monkeypatch.setattr("group3d.depth.reconstructor._depth_network", lambda name, config: MetricDepth())
     reconstructor = Reconstructor(Config(depth="da3", metric_model="a/ruler"))
     views = outcomes(reconstructor, lap_shots("undecided", depth_m=None, world_T_camera=None))
     assert 10 < len(views) <= 72
@@ -144,19 +146,19 @@ def test_a_window_that_does_not_fit_the_chain_is_reported_and_the_chain_goes_on(
 
 
 def test_metres_are_never_guessed(oracle):
-    (shot,) = lap_shots(count=1, depth_m=None, world_T_camera=None)
+    (lazy_view,) = lap_shots(count=1, depth_m=None, world_T_camera=None)
     with pytest.raises(ConfigError, match=r"camera_height_m.*metric_model"):
-        Reconstructor(Config(depth="da3")).push(shot)
+        Reconstructor(Config(depth="da3")).push(lazy_view)
     with pytest.raises(ConfigError, match="da3 or vggt"):
-        Reconstructor(Config(camera_height_m=1.6)).push(shot)
+        Reconstructor(Config(camera_height_m=1.6)).push(lazy_view)
     with pytest.raises(ConfigError, match="needs poses"):
         Reconstructor(Config(depth="stereo", pose_source="none"))
 
 
 def test_a_view_without_a_pose_among_posed_ones_is_not_put_into_another_world():
-    shots = lap_shots(count=4)
-    shots[::2] = lap_shots(count=4, world_T_camera=None)[::2]
-    results = outcomes(Reconstructor(Config()), shots)
+    lazy_views = lap_shots(count=4)
+    lazy_views[::2] = lap_shots(count=4, world_T_camera=None)[::2]
+    results = outcomes(Reconstructor(Config()), lazy_views)
     assert ["no pose" in str(result) for result in results] == [True, False, True, False]
 
 
@@ -175,11 +177,13 @@ def test_odometry_maps_the_room_upright():
 
 def test_lost_tracking_is_reported_and_found_again():
     pytest.importorskip("open3d", exc_type=ImportError)
-    shots, (last, _) = lap_shots(count=6, world_T_camera=None), textured.lap()[5]
+    lazy_views, (last, _) = lap_shots(count=6, world_T_camera=None), textured.lap()[5]
     elsewhere = textured.render(rooms.look_at((0, 0, 1.5), (3, 0, 2)), 90)[0]
     covered = replace(last, name="91", rgb=np.zeros_like(last.rgb))
-    strays = [Shot.of(replace(view, world_T_camera=None)) for view in (elsewhere, covered)]
-    results = outcomes(Reconstructor(Config()), [Shot.unusable("bad", "cut short"), *shots, *strays, *shots[:2]])
+    strays = [LazyView.of(replace(view, world_T_camera=None)) for view in (elsewhere, covered)]
+    results = outcomes(
+        Reconstructor(Config()), [LazyView.unusable("bad", "cut short"), *lazy_views, *strays, *lazy_views[:2]]
+    )
     failures = [result for result in results if isinstance(result, str)]
     assert [cause.split(",")[0] for cause in failures] == ["cut short", "tracking is lost", "tracking is lost"]
     assert_true_up_to_heading([result for result in results if not isinstance(result, str)], 0.04)
@@ -188,15 +192,15 @@ def test_lost_tracking_is_reported_and_found_again():
 def test_a_camera_at_rest_is_mapped_after_a_bounded_wait_and_only_with_a_floor():
     pytest.importorskip("open3d", exc_type=ImportError)
     wall = replace(textured.render(rooms.look_at((2, 0, 1.3), (9, 0, 1.3)))[0], world_T_camera=None)
-    for shot, expected in ((lap_shots(count=1, world_T_camera=None)[0], "View("), (Shot.of(wall), "no floor")):
+    for lazy_view, expected in ((lap_shots(count=1, world_T_camera=None)[0], "View("), (LazyView.of(wall), "no floor")):
         reconstructor = Reconstructor(Config())
-        (ready,) = [key for _ in range(32) for key in reconstructor.push(replace(shot, role="undecided"))]
+        (ready,) = [key for _ in range(32) for key in reconstructor.push(replace(lazy_view, role="undecided"))]
         assert str(outcomes(Reconstructor(Config()), [ready])[0]).startswith(expected)
 
 
 def test_odometry_holds_among_plain_faces():
     pytest.importorskip("open3d", exc_type=ImportError)
     truth = [view for view, _ in rooms.record(poses=rooms.orbit(120)[:20])]
-    views = outcomes(Reconstructor(Config()), [Shot.of(replace(view, world_T_camera=None)) for view in truth])
+    views = outcomes(Reconstructor(Config()), [LazyView.of(replace(view, world_T_camera=None)) for view in truth])
     ours, true = (np.linalg.inv(poses[0]) @ poses for poses in (poses_of(views), poses_of(truth)))
     np.testing.assert_allclose(ours, true, atol=0.03)

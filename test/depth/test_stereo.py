@@ -14,10 +14,10 @@ from textured import depth_errors, outcomes
 
 from group3d import Config, Mask, SceneMap, read_views
 from group3d.depth.reconstructor import Reconstructor, reconstruct
-from group3d.depth.stereo.neighbours import RING_FRAMES, WAIT_SHOTS
+from group3d.depth.stereo.neighbours import RING_FRAMES, WAIT_VIEWS
 from group3d.errors import ConfigError, ViewError
 from group3d.geometry.mask_depth import fit_to_masks
-from group3d.types import Shot
+from group3d.types import LazyView
 
 CPU = Config(device="cpu")
 
@@ -28,9 +28,11 @@ def sideways(count=7, step_m=0.1):
 
 def middle(views, config=CPU, **changes):
     """The outcome for the middle view, with the others as support and no depth."""
-    shots = [Shot.of(replace(view, depth_m=None)) for view in views]
-    shots = [replace(s, role="keyframe" if i == len(views) // 2 else "support", **changes) for i, s in enumerate(shots)]
-    (result,) = outcomes(Reconstructor(config), shots)
+    lazy_views = [LazyView.of(replace(view, depth_m=None)) for view in views]
+    lazy_views = [
+        replace(s, role="keyframe" if i == len(views) // 2 else "support", **changes) for i, s in enumerate(lazy_views)
+    ]
+    (result,) = outcomes(Reconstructor(config), lazy_views)
     return result
 
 
@@ -90,24 +92,24 @@ def test_poses_in_another_convention_give_no_depth(mistake):
 
 
 def test_bad_neighbours_are_left_out_and_a_bad_pose_is_named():
-    shots = [Shot.of(replace(view, depth_m=None)) for view in sideways(5)]
-    shots[1] = replace(shots[1], read=Shot.unusable("1", "cut short").read)
-    shots[3] = replace(shots[3], world_T_camera=np.full((4, 4), np.inf))
-    results = outcomes(Reconstructor(CPU), shots)
+    lazy_views = [LazyView.of(replace(view, depth_m=None)) for view in sideways(5)]
+    lazy_views[1] = replace(lazy_views[1], read=LazyView.unusable("1", "cut short").read)
+    lazy_views[3] = replace(lazy_views[3], world_T_camera=np.full((4, 4), np.inf))
+    results = outcomes(Reconstructor(CPU), lazy_views)
     assert results[1] == "cut short" and "no rigid transform" in results[3]
     assert [results[i].name for i in (0, 2, 4)] == ["0", "2", "4"]
 
 
 def test_neighbours_come_from_the_same_camera_and_world():
-    shots = [Shot.of(replace(view, depth_m=None)) for view in sideways(3)]
-    shots = [shots[0], replace(shots[1], camera="rear"), replace(shots[2], frame="odom")]
-    assert all("no parallax" in result for result in outcomes(Reconstructor(CPU), shots))
+    lazy_views = [LazyView.of(replace(view, depth_m=None)) for view in sideways(3)]
+    lazy_views = [lazy_views[0], replace(lazy_views[1], camera="rear"), replace(lazy_views[2], frame="odom")]
+    assert all("no parallax" in result for result in outcomes(Reconstructor(CPU), lazy_views))
 
 
 def test_the_depth_setting_decides_for_each_view():
     views = sideways(3)
-    shots = [Shot.of(view) for view in views]
-    assert outcomes(Reconstructor(CPU), shots) == views
+    lazy_views = [LazyView.of(view) for view in views]
+    assert outcomes(Reconstructor(CPU), lazy_views) == views
     assert middle(views, Config(depth="stereo"), has_depth=True).confidence is not None
     assert "set depth to auto" in middle(views, Config(depth="sensor"))
     with pytest.raises(ConfigError, match="stereo, da3, vggt"):
@@ -118,14 +120,14 @@ def test_a_view_waits_a_bounded_time_decodes_nothing_and_memory_stays_flat():
     reconstructor, alive = Reconstructor(CPU), weakref.WeakSet()
     for index in range(300):
         pose = rooms.look_at((0.02 * min(index, 200), 0, 1), (0, 9, 1))
-        shot = Shot(str(index), index % 70, pose, False, lambda: pytest.fail("decoded"))
-        alive.add(shot)
-        for ready in reconstructor.push(shot):
-            assert index - int(ready.name) <= WAIT_SHOTS
-    del ready, shot
+        lazy_view = LazyView(str(index), index % 70, pose, False, lambda: pytest.fail("decoded"))
+        alive.add(lazy_view)
+        for ready in reconstructor.push(lazy_view):
+            assert index - int(ready.name) <= WAIT_VIEWS
+    del ready, lazy_view
     gc.collect()
-    assert len(alive) <= RING_FRAMES + WAIT_SHOTS
-    assert [shot.name for shot in reconstructor.flush()] == [str(i) for i in range(300 - WAIT_SHOTS, 300)]
+    assert len(alive) <= RING_FRAMES + WAIT_VIEWS
+    assert [lazy_view.name for lazy_view in reconstructor.flush()] == [str(i) for i in range(300 - WAIT_VIEWS, 300)]
     reconstructor.reset()
     assert not alive
 
@@ -169,9 +171,11 @@ def test_views_of_low_confidence_are_outvoted():
 
 def test_furniture_is_mapped_from_colour_and_poses():
     views, masks = zip(*textured.lap(), strict=True)
-    shots = [Shot.of(replace(view, depth_m=None)) for view in views]
+    lazy_views = [LazyView.of(replace(view, depth_m=None)) for view in views]
     scene = SceneMap(CPU)
-    for view in outcomes(Reconstructor(CPU), [replace(s, role="support") if i % 4 else s for i, s in enumerate(shots)]):
+    for view in outcomes(
+        Reconstructor(CPU), [replace(s, role="support") if i % 4 else s for i, s in enumerate(lazy_views)]
+    ):
         scene.add(view, masks[int(view.name)])
     rooms.assert_finds(scene.update(), rooms.FURNITURE, within_m=0.12)
 

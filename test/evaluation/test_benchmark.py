@@ -26,7 +26,7 @@ from group3d.evaluation import box_iou
 from group3d.evaluation.alignment import aligned_boxes, similarity
 from group3d.evaluation.classes import LABEL_TABLE, arkit_benchmark, scannet_benchmarks
 from group3d.evaluation.scans import ArkitScan, ScanNetScan, find_scans
-from group3d.evaluation.scene_runner import Protocol, Trial, evenly_spaced
+from group3d.evaluation.scene_runner import BenchmarkOptions, SceneRunner, evenly_spaced
 from group3d.models.stack import Models
 
 # id, raw_category, category, count, nyu40id, nyu40class. The counts are made up, and make a bowl rare.
@@ -95,7 +95,7 @@ def test_scannet_is_scored_in_its_aligned_frame(scannet, capsys):
 def test_sideways_arkit_scans_are_scored_and_those_without_truth_left_out(tmp_path, recording):
     scan = write_arkit(tmp_path / "3dod" / "Validation" / "41", recording, sky="Left", things=rooms.FURNITURE)
     write_arkit(scan.with_name("42"), recording[:1])
-    write_masks(tmp_path / "masks" / "41.json", recording, [arkit_name(41, i) for i in range(12)], turns=1)
+    write_masks(tmp_path / "masks" / "41.json", recording, [arkit_name(41, i) for i in range(12)], quarter_turns=1)
     (tmp_path / "split.csv").write_text(
         "video_id,visit_id,fold\r\n40,NA,Training\r\n41,NA,Validation\r\n42,7,Validation"
     )
@@ -122,8 +122,8 @@ def test_models_see_evenly_spaced_views_that_have_a_pose(tmp_path, recording):
     scan = write_scannet(
         tmp_path / "scene0000_00", [lost, *recording], rooms.FURNITURE, transform((0, 0, 1), (1, 2, 0))
     )
-    trial = Trial(Config(labels=["chair", "table"]), Protocol(views=6), Models(PaintSegmenter()))
-    result = trial.run(ScanNetScan(scan))
+    runner = SceneRunner(Config(labels=["chair", "table"]), BenchmarkOptions(views=6), Models(PaintSegmenter()))
+    result = runner.run(ScanNetScan(scan))
     assert (result.views, result.skipped_views, len(result.objects)) == (6, 0, 3)
     assert box_iou(result.objects, result.truth, False).max(1).min() > 0.7
 

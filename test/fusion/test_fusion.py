@@ -61,7 +61,7 @@ def test_the_papers_merge_equals_algorithm_one(seed, gate):
     names = [scene.vocabulary.names[label] for label in scene._fragments.label]
     head = {name: group[0] for group in GROUPS for name in group}
     group = [{"groups": head.get(name, name), "label": name, "none": ""}[gate] for name in names]
-    clusters = scene._fusion.roster.clusters.values()
+    clusters = scene._fusion.cluster_index.clusters.values()
     assert sorted(cluster.fragments.tolist() for cluster in clusters) == algorithm_one(voxel_sets(scene), group)
     if gate == "groups":
         assert objects and all(len({head.get(name, name) for name in item.labels}) == 1 for item in objects)
@@ -101,7 +101,7 @@ def test_updating_after_every_view_equals_one_update(seed, method):
         scene.add(view, masks)
         ids = [item.id for item in scene.update()]
         assert len(set(ids)) == len(ids)
-        now = {cluster.id for cluster in scene._fusion.roster.clusters.values() if cluster.id}
+        now = {cluster.id for cluster in scene._fusion.cluster_index.clusters.values() if cluster.id}
         assert not now & retired
         retired, alive = retired | (alive - now), now
     assert_same(scene.update(), mapped(recording, method=method).update())

@@ -158,7 +158,9 @@ def test_the_budget_holds_and_costs_no_object_its_only_evidence(recording):
 
 def test_dropping_the_views_that_saw_through_a_thing_does_not_bring_it_back(recording):
     scene = mapped(recording + record([TABLE]), max_keyframes=30)
-    away = record([TABLE], [look_at((2.5, y, 1.5), (4, y + turn, 1.5)) for y in range(-3, 4) for turn in (-2, 0, 2)])
+    away = record(
+        [TABLE], [look_at((2.5, y, 1.5), (4, y + rotation, 1.5)) for y in range(-3, 4) for rotation in (-2, 0, 2)]
+    )
     assert_finds(go_on(scene, away * 4), [TABLE])
 
 

@@ -17,7 +17,7 @@ from group3d.output.floor_plan import draw_labels, floor_plan
 from group3d.output.fonts import font_for
 from group3d.output.ply import read_vertices
 from group3d.output.results import group_color
-from group3d.output.scene_geometry import Scenery
+from group3d.output.scene_geometry import SceneGeometry
 
 NAMES = {"table": '=hyperlink("x";@a1)', "bowl": '$\\bad{, "碗"$', "chair": "chair"}
 FAR_M = np.array([500_000, 5_000_000, 100])
@@ -66,7 +66,9 @@ def test_missing_system_libraries_are_named_and_a_picture_saved(map_file, monkey
 
 
 def test_the_window_gets_points_boxes_and_path(scene, open3d):
-    layers = {name: geometry for name, geometry, shown in viewer.layers(open3d, Scenery(scene, 0.1), FAR_M) if shown}
+    layers = {
+        name: geometry for name, geometry, shown in viewer.layers(open3d, SceneGeometry(scene, 0.1), FAR_M) if shown
+    }
     assert (len(layers["boxes"].lines), len(layers["camera path"].lines)) == (4 * 12, 11)
     assert layers["points"].has_colors() and np.abs(layers["points"].points).max() < 3.6
 

@@ -55,9 +55,9 @@ def views(recording):
 def read(path, only=None, **settings):
     """The keyframes' views, and why the others could not be read."""
     found, causes = [], []
-    for shot in Bag(path, Config(**settings)).shots(only):
+    for lazy_view in Bag(path, Config(**settings)).lazy_views(only):
         try:
-            found += [shot.read()] if shot.role == "keyframe" else []
+            found += [lazy_view.read()] if lazy_view.role == "keyframe" else []
         except ViewError as error:
             causes.append(str(error))
     return found, causes
@@ -178,9 +178,11 @@ def test_bad_views_are_skipped_and_counted(tmp_path, views):
 def test_only_the_views_that_are_asked_for_are_keyframes(tmp_path, views):
     names = [str(START + 100 * MS * i) for i in (1, 2, 7)]
     still = write_bag(tmp_path / "still", drive([views[0]] * 12))
-    assert [shot.name for shot in Bag(still, Config()).shots(names)] == names
-    shots = list(Bag(write_bag(tmp_path / "flat", without(drive(views), "depth")), Config()).shots(names))
-    assert [shot.name for shot in shots if shot.role == "keyframe"] == names and len(shots) == 12
+    assert [lazy_view.name for lazy_view in Bag(still, Config()).lazy_views(names)] == names
+    lazy_views = list(Bag(write_bag(tmp_path / "flat", without(drive(views), "depth")), Config()).lazy_views(names))
+    assert [lazy_view.name for lazy_view in lazy_views if lazy_view.role == "keyframe"] == names and len(
+        lazy_views
+    ) == 12
 
 
 def realsense(views):
@@ -254,16 +256,18 @@ def test_tf_in_a_namespace_is_found_and_another_robots_is_left_alone(tmp_path, v
 
 def test_without_a_map_frame_the_root_of_the_tree_serves(tmp_path, views, caplog):
     messages = [(t, m) for t, m in drive(views, "tf") if t != "tf" or m.transforms[0].child_frame_id != "odom"]
-    shots = list(Bag(path := write_bag(tmp_path / "run", messages), Config()).shots())
-    assert {shot.frame for shot in shots} == {"odom"} and "made in 'odom'" in caplog.text
-    np.testing.assert_allclose(MAP_T_ODOM @ shots[5].world_T_camera, views[5].world_T_camera, atol=1e-9)
+    lazy_views = list(Bag(path := write_bag(tmp_path / "run", messages), Config()).lazy_views())
+    assert {lazy_view.frame for lazy_view in lazy_views} == {"odom"} and "made in 'odom'" in caplog.text
+    np.testing.assert_allclose(MAP_T_ODOM @ lazy_views[5].world_T_camera, views[5].world_T_camera, atol=1e-9)
     with pytest.raises(InputError, match=r"knows no 'world'.*set map_frame to odom"):
         read(path, map_frame="world")
 
 
 def test_without_any_poses_they_are_left_to_be_estimated(tmp_path, views, caplog):
-    shots = list(Bag(write_bag(tmp_path / "run", drive(views, "none")), Config()).shots())
-    assert [(shot.role, shot.has_depth) for shot in shots] == [("undecided", True)] * 12 and "no poses" in caplog.text
+    lazy_views = list(Bag(write_bag(tmp_path / "run", drive(views, "none")), Config()).lazy_views())
+    assert [(lazy_view.role, lazy_view.has_depth) for lazy_view in lazy_views] == [
+        ("undecided", True)
+    ] * 12 and "no poses" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -293,8 +297,8 @@ def test_odometry_needs_the_mount(tmp_path, views):
 
 def test_a_recording_of_the_realsense_sdk_opens(test_data):
     path = test_data / "bags" / "realsense_single_depth_color_640x480.bag"
-    (shot,) = Bag(path, Config(max_skew_s=0.2)).shots()
-    view = shot.read()
+    (lazy_view,) = Bag(path, Config(max_skew_s=0.2)).lazy_views()
+    view = lazy_view.read()
     assert view.rgb.shape == (480, 640, 3) and view.intrinsics[0, 0] == pytest.approx(613.2, abs=0.1)
     assert np.isfinite(view.depth_m).mean() > 0.3 and "102 ms" in read(path)[1][0]
 
@@ -303,7 +307,7 @@ def test_memory_does_not_grow_with_the_length_of_a_bag(tmp_path, views):
     def peak(repeats):
         path = write_bag(tmp_path / f"run{repeats}", drive(views * repeats, "topic", 1000))
         tracemalloc.start()
-        count = sum(1 for _ in Bag(path, Config()).shots())
+        count = sum(1 for _ in Bag(path, Config()).lazy_views())
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert count == 12 * repeats

@@ -75,14 +75,14 @@ def complaints(reader, path):
     try:
         if reader is None:
             read_masks(path / "masks.json")
-        shots = list(reader(path, Config()).shots()) if reader else []
+        lazy_views = list(reader(path, Config()).lazy_views()) if reader else []
     except InputError as error:
         assert str(path) in str(error)
         return [str(error)]
     found = []
-    for shot in shots:
+    for lazy_view in lazy_views:
         try:
-            checked_depth(shot.read())
+            checked_depth(lazy_view.read())
         except InputError as error:
             found.append(str(error))
     return found
@@ -94,8 +94,8 @@ def test_damaged_files_are_skipped_or_refused(tmp_path, kind):
     path, rng = write(tmp_path / "4077", rooms.record(poses=rooms.orbit(2), width=48)), np.random.default_rng(0)
     files, noticed = sorted(file for file in path.rglob("*.*") if "annotation" not in file.name), 0
     assert not complaints(reader, path)
-    for trial in range(300):
-        content = (file := files[trial % len(files)]).read_bytes()
+    for runner in range(300):
+        content = (file := files[runner % len(files)]).read_bytes()
         file.write_bytes(damaged(content, rng))
         with bounded_memory():
             found = complaints(reader, path)
@@ -133,8 +133,8 @@ def test_damaged_files_of_a_scannet_scan_fail_in_one_line(tmp_path, recording):
         np.random.default_rng(0),
     )
     files, noticed = sorted(file for file in scan.iterdir() if file.suffix != ".sens"), 0
-    for trial in range(200):
-        content = (file := files[trial % len(files)]).read_bytes()
+    for runner in range(200):
+        content = (file := files[runner % len(files)]).read_bytes()
         file.write_bytes(damaged(content, rng))
         try:
             with bounded_memory():

@@ -9,7 +9,7 @@ from PIL import Image
 
 from group3d import Config, SceneMap, read_views
 from group3d.errors import InputError, ViewError
-from group3d.geometry.camera import sample_points, turned_view
+from group3d.geometry.camera import rotated_view, sample_points
 from group3d.recordings.arkit import ArkitFolder
 from group3d.recordings.folder import SceneFolder
 from group3d.recordings.scannet import SensFile
@@ -34,10 +34,10 @@ def test_each_format_reads_back_and_is_told_from_the_others(tmp_path, recording,
     reader, write = FORMATS[kind]
     path = write(tmp_path / "4077", recording[:4])
     assert [other for other in (SceneFolder, TumFolder, ArkitFolder, SensFile) if other.matches(path)] == [reader]
-    shots = list(reader(path, Config()).shots())
-    assert [shot.stamp_ns for shot in shots] == sorted({shot.stamp_ns for shot in shots})
-    for shot, (original, _) in zip(shots, recording[:4], strict=True):
-        assert_same_view(shot.read(), original)
+    lazy_views = list(reader(path, Config()).lazy_views())
+    assert [lazy_view.stamp_ns for lazy_view in lazy_views] == sorted({lazy_view.stamp_ns for lazy_view in lazy_views})
+    for lazy_view, (original, _) in zip(lazy_views, recording[:4], strict=True):
+        assert_same_view(lazy_view.read(), original)
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -48,7 +48,7 @@ def test_keyframes_are_chosen_by_motion_or_by_name(tmp_path, slide, kind):
 
     def roles(only=None, **settings):
         source = reader(path, Config(**settings))
-        found = {shot.name: shot.role[0] for shot in source.shots(only)}
+        found = {lazy_view.name: lazy_view.role[0] for lazy_view in source.lazy_views(only)}
         assert only or source.count == len(found)
         return "".join(found.get(name, "-") for name in names)
 
@@ -68,7 +68,7 @@ def test_each_format_gives_the_same_objects(tmp_path, recording, kind):
 
 def test_a_camera_that_stands_still_gives_a_keyframe_now_and_then(tmp_path, slide):
     source = TumFolder(write_tum(tmp_path, slide[:1] * 7, period_s=2), Config(keyframe_period_s=5))
-    assert [shot.name for shot in source.shots()] == source.names[::3]
+    assert [lazy_view.name for lazy_view in source.lazy_views()] == source.names[::3]
 
 
 def test_tum_gaps_are_skipped_and_the_next_view_takes_over(tmp_path, slide):
@@ -78,11 +78,16 @@ def test_tum_gaps_are_skipped_and_the_next_view_takes_over(tmp_path, slide):
         del kept[lines]
         (folder / name).write_text("\ufeff" + "\r\n".join(kept).replace("/", "\\"), "utf-8")
     source = TumFolder(folder)
-    no_depth, no_pose, *shots = source.shots()
-    for shot, cause in ((no_depth, "depth.txt has nothing within 40 ms"), (no_pose, "groundtruth.txt has no pose")):
+    no_depth, no_pose, *lazy_views = source.lazy_views()
+    for lazy_view, cause in (
+        (no_depth, "depth.txt has nothing within 40 ms"),
+        (no_pose, "groundtruth.txt has no pose"),
+    ):
         with pytest.raises(ViewError, match=cause):
-            shot.read()
-    assert [shot.read().name for shot in shots] == source.names[2::3] and shots[0].stamp_ns == 1305031104_175304000
+            lazy_view.read()
+    assert [lazy_view.read().name for lazy_view in lazy_views] == source.names[2::3] and lazy_views[
+        0
+    ].stamp_ns == 1305031104_175304000
 
 
 @pytest.mark.parametrize(("name", "fx"), [("rgbd_dataset_freiburg2_desk", 520.9), ("mine", 525)])
@@ -90,29 +95,31 @@ def test_tum_takes_the_calibration_of_its_kinect(tmp_path, slide, name, fx):
     folder = write_tum(tmp_path / name, slide[:1])
     (folder / "calibration.txt").unlink()
     with pytest.raises(ViewError, match="write fx fy cx cy"):
-        next(TumFolder(folder).shots()).read()
+        next(TumFolder(folder).lazy_views()).read()
     Image.new("RGB", (640, 480)).save(next((folder / "rgb").iterdir()))
-    assert next(TumFolder(folder).shots()).read().intrinsics[0, 0] == fx
+    assert next(TumFolder(folder).lazy_views()).read().intrinsics[0, 0] == fx
 
 
 @pytest.mark.parametrize("turns", range(4))
-def test_a_turned_view_shows_the_same_points(recording, turns):
+def test_a_turned_view_shows_the_same_points(recording, quarter_turns):
     view = replace(recording[0][0], intrinsics=np.array([[120, 0, 70], [0, 140, 65], [0, 0, 1]]))
-    turned = turned_view(view, turns)
-    expected = np.rot90(sample_points(view, 160, 30), turns)
-    np.testing.assert_allclose(sample_points(turned, turned.rgb.shape[1], 30), expected, atol=1e-5)
+    rotated = rotated_view(view, quarter_turns)
+    expected = np.rot90(sample_points(view, 160, 30), quarter_turns)
+    np.testing.assert_allclose(sample_points(rotated, rotated.rgb.shape[1], 30), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("sky", "turns"), [("Left", 1), ("Down", 2), ("Right", 3)])
-def test_arkit_is_turned_upright_unless_views_are_asked_for_by_name(tmp_path, recording, sky, turns):
+def test_arkit_is_turned_upright_unless_views_are_asked_for_by_name(tmp_path, recording, sky, quarter_turns):
     scan, view = write_arkit(tmp_path / "Validation" / "4077", recording[:2], sky=sky), recording[0][0]
-    shot = next(ArkitFolder(scan).shots())
-    assert_same_view(shot.read(), view)
-    np.testing.assert_allclose(shot.world_T_camera, view.world_T_camera, atol=1e-6)
-    assert_same_view(next(ArkitFolder(scan).shots({arkit_name(4077, 0)})).read(), turned_view(view, turns))
+    lazy_view = next(ArkitFolder(scan).lazy_views())
+    assert_same_view(lazy_view.read(), view)
+    np.testing.assert_allclose(lazy_view.world_T_camera, view.world_T_camera, atol=1e-6)
+    assert_same_view(
+        next(ArkitFolder(scan).lazy_views({arkit_name(4077, 0)})).read(), rotated_view(view, quarter_turns)
+    )
     (scan / "4077_frames" / "lowres_wide.traj").unlink()
     (tmp_path / "metadata.csv").write_text(f"video_id,visit_id,sky_direction,fold\n4077,NA,{sky},Validation\n")
-    np.testing.assert_array_equal(next(ArkitFolder(scan).shots()).read().rgb, view.rgb)
+    np.testing.assert_array_equal(next(ArkitFolder(scan).lazy_views()).read().rgb, view.rgb)
 
 
 def test_raw_arkit_drops_unsure_depth_and_prefers_its_vga_images(tmp_path, recording):
@@ -121,10 +128,10 @@ def test_raw_arkit_drops_unsure_depth_and_prefers_its_vga_images(tmp_path, recor
     sharp = write_arkit(tmp_path / "vga" / "4077", rooms.record(poses=rooms.orbit(1), width=320), raw=True)
     shutil.move(sharp / "lowres_wide", scan / "vga_wide")
     shutil.move(sharp / "lowres_wide_intrinsics", scan / "vga_wide_intrinsics")
-    (view,) = (shot.read() for shot in ArkitFolder(scan).shots())
+    (view,) = (lazy_view.read() for lazy_view in ArkitFolder(scan).lazy_views())
     assert view.rgb.shape == (240, 320, 3) and view.intrinsics[0, 0] == 256
     assert (np.isnan(view.depth_m) == (np.arange(160) % 3 == 0)).all()
-    assert_same_view(next(ArkitFolder(scan).shots({arkit_name(4077, 1)})).read(), recording[1][0])
+    assert_same_view(next(ArkitFolder(scan).lazy_views({arkit_name(4077, 1)})).read(), recording[1][0])
 
 
 @pytest.mark.parametrize(("color", "depth"), [("jpeg", "zlib"), ("raw", "raw")])
@@ -132,12 +139,12 @@ def test_sens_with_lost_tracking_and_a_broken_end(tmp_path, recording, color, de
     lost = (replace(recording[1][0], world_T_camera=np.full((4, 4), -np.inf)), [])
     path = write_sens(tmp_path / "a.SENS", [recording[0], lost, *recording[2:4]], color, depth, period_us=33_000)
     path.write_bytes(path.read_bytes()[:-100])
-    shots = list(SensFile(path).shots())
-    assert [shot.name for shot in shots] == list("0123") and shots[2].stamp_ns == 99_000_000
-    assert_same_view(shots[2].read(), recording[2][0], color_error=6)
-    for shot, cause in ((shots[1], "infinity"), (shots[3], "after 3 of 4 frames")):
+    lazy_views = list(SensFile(path).lazy_views())
+    assert [lazy_view.name for lazy_view in lazy_views] == list("0123") and lazy_views[2].stamp_ns == 99_000_000
+    assert_same_view(lazy_views[2].read(), recording[2][0], color_error=6)
+    for lazy_view, cause in ((lazy_views[1], "infinity"), (lazy_views[3], "after 3 of 4 frames")):
         with pytest.raises(ViewError, match=cause):
-            shot.read()
+            lazy_view.read()
     shutil.copy(path, tmp_path / "b.sens")
     with pytest.raises(InputError, match="name one"):
         SensFile(tmp_path)

@@ -22,7 +22,7 @@ def folder(tmp_path, recording):
 
 def assert_reads(folder, recording, names=None):
     assert SceneFolder.matches(folder)
-    views = [shot.read() for shot in SceneFolder(folder).shots()]
+    views = [lazy_view.read() for lazy_view in SceneFolder(folder).lazy_views()]
     assert names is None or [view.name for view in views] == names
     for view, (original, _) in zip(views, recording[:5], strict=True):
         assert_same_view(view, original)
@@ -185,8 +185,10 @@ def test_a_file_of_times(folder, line):
     stamps_ns = [1_700_000_000_000_000_000 + 250_000_000 * i for i in (0, 1, 2, 4, 3)]
     lines = [line.format(i=i, s=ns / 10**9, ms=ns // 10**6, ns=ns) for i, ns in enumerate(stamps_ns)]
     (folder / "timestamps.txt").write_text("\n".join(["# time", *lines]))
-    shots = list(SceneFolder(folder).shots())
-    assert [shot.name for shot in shots] == list("01243") and [shot.stamp_ns for shot in shots] == sorted(stamps_ns)
+    lazy_views = list(SceneFolder(folder).lazy_views())
+    assert [lazy_view.name for lazy_view in lazy_views] == list("01243") and [
+        lazy_view.stamp_ns for lazy_view in lazy_views
+    ] == sorted(stamps_ns)
 
 
 def test_times_that_do_not_fit_are_reported(folder, caplog):
@@ -196,8 +198,10 @@ def test_times_that_do_not_fit_are_reported(folder, caplog):
 
 def test_depth_and_poses_may_be_missing_or_unwanted(folder):
     def summary(only=None, **settings):
-        shots = SceneFolder(folder, Config(**settings)).shots(only)
-        return [(s.role[0], s.has_depth, s.read().depth_m is not None, s.world_T_camera is not None) for s in shots]
+        lazy_views = SceneFolder(folder, Config(**settings)).lazy_views(only)
+        return [
+            (s.role[0], s.has_depth, s.read().depth_m is not None, s.world_T_camera is not None) for s in lazy_views
+        ]
 
     assert summary({"1"}) == [("k", True, True, True)]
     assert summary(pose_source="none") == [("k", True, True, False)] * 5

@@ -109,24 +109,26 @@ def test_a_hundred_megapixel_header_is_refused_before_anything_is_decoded():
 
 
 def test_a_feed_outlives_damage_to_any_message(recording):
-    rng, shots, messages = np.random.default_rng(0), [], drive([view for view, _ in recording] * 60)
-    listener = Listener(shots.append, lambda _, cause: one_line(cause), one_line, str)
+    rng, lazy_views, messages = np.random.default_rng(0), [], drive([view for view, _ in recording] * 60)
+    listener = Listener(lazy_views.append, lambda _, cause: one_line(cause), one_line, str)
     feed = CameraFeed(Config(), None, listener, "camera_pose")
-    feed.depth_published = feed.locator.published = True
-    lens = camera(recording[0][0], 0)[0][1]
-    lens.d = np.array([0.01, 0, 0, 0, 0])
-    messages = [each for pair in messages for each in [("depth_camera_info", lens)] * (pair[0] == "image") + [pair]]
+    feed.depth_published = feed.pose_source.published = True
+    calibration = camera(recording[0][0], 0)[0][1]
+    calibration.d = np.array([0.01, 0, 0, 0, 0])
+    messages = [
+        each for pair in messages for each in [("depth_camera_info", calibration)] * (pair[0] == "image") + [pair]
+    ]
     for index, (topic, message) in enumerate(messages):
         data, now = serialised(message), index * 20_000_000
         data = damaged(data, rng) if rng.random() < 0.2 and index < len(messages) - 60 else data
         feed.add(topic.replace("camera_pose", "pose"), Packet(topic, message.__msgtype__, data, now))
         feed.advance(now)
     feed.advance(None)
-    for shot in shots:
+    for lazy_view in lazy_views:
         with contextlib.suppress(ViewError):
-            shot.read()
+            lazy_view.read()
     np.testing.assert_allclose(
-        [s.read().world_T_camera for s in shots[-6:]], [v.world_T_camera for v, _ in recording[6:]], atol=1e-9
+        [s.read().world_T_camera for s in lazy_views[-6:]], [v.world_T_camera for v, _ in recording[6:]], atol=1e-9
     )
 
 
@@ -140,9 +142,9 @@ def read_damaged(source, folder, rounds, **settings):
     for _ in range(rounds):
         target.write_bytes(damaged(data, rng))
         try:
-            for shot in Bag(target, Config(**settings)).shots():
+            for lazy_view in Bag(target, Config(**settings)).lazy_views():
                 with contextlib.suppress(ViewError):
-                    read += shot.read().rgb.size > 0
+                    read += lazy_view.read().rgb.size > 0
         except InputError as error:
             one_line(error)
             assert target.name in str(error)

@@ -25,14 +25,14 @@ def write_video(path, rgb, codec="mp4v", frames=30):
 
 def test_a_video_gives_ten_frames_a_second(tmp_path, rgb):
     video = open_recording(write_video(tmp_path / "my room é.MP4", rgb), Config(field_of_view_deg=90))
-    shots = list(video.shots())
-    assert isinstance(video, Video) and video.count == len(shots) == 10
-    assert (shots[1].name, shots[1].stamp_ns, shots[1].role) == ("000003", 10**8, "undecided")
-    view = shots[1].read()
+    lazy_views = list(video.lazy_views())
+    assert isinstance(video, Video) and video.count == len(lazy_views) == 10
+    assert (lazy_views[1].name, lazy_views[1].stamp_ns, lazy_views[1].role) == ("000003", 10**8, "undecided")
+    view = lazy_views[1].read()
     assert np.abs(view.rgb - np.roll(rgb, 3, 1).astype(float)).mean() < 6 and view.intrinsics[0, 0] == pytest.approx(
         120
     )
-    roles = {shot.name: shot.role for shot in video.shots({"000004"})}
+    roles = {lazy_view.name: lazy_view.role for lazy_view in video.lazy_views({"000004"})}
     assert roles.pop("000004") == "keyframe" and set(roles.values()) == {"support"}
 
 
@@ -42,14 +42,14 @@ def test_a_phone_held_upright_gives_upright_frames(tmp_path, rgb):
     matrix = content.index(b"tkhd") + 44
     content[matrix : matrix + 20] = np.array([0, 65536, 0, -65536, 0], ">i4").tobytes()
     path.write_bytes(content)
-    view = next(Video(path, Config()).shots()).read()
+    view = next(Video(path, Config()).lazy_views()).read()
     assert np.abs(view.rgb - np.rot90(rgb, -1).astype(float)).mean() < 6 and np.isnan(view.intrinsics[0, 0])
 
 
 def test_a_video_that_was_cut_short_is_read_as_far_as_it_goes_or_named(tmp_path, rgb, caplog):
     for path in (write_video(tmp_path / "a.avi", rgb, "MJPG"), write_video(tmp_path / "a.mp4", rgb)):
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert 3 <= len(list(Video(tmp_path / "a.avi", Config()).shots())) <= 6 and "of its 30 frames" in caplog.text
+    assert 3 <= len(list(Video(tmp_path / "a.avi", Config()).lazy_views())) <= 6 and "of its 30 frames" in caplog.text
     with pytest.raises(InputError, match="cannot decode"):
         Video(tmp_path / "a.mp4", Config())
 
@@ -63,11 +63,11 @@ def test_photos_come_upright_and_in_order_with_the_focal_length_of_their_exif(tm
     for junk in ("._IMG_9.png", "Thumbs.db", "IMG_10.HEIC", "IMG_11.jpg"):
         (tmp_path / junk).write_bytes(b"junk")
     photos = open_recording(tmp_path, Config())
-    plain, turned, broken = photos.shots()
-    assert isinstance(photos, Photos) and (plain.name, turned.name) == ("IMG_9", "IMG_10")
+    plain, rotated, broken = photos.lazy_views()
+    assert isinstance(photos, Photos) and (plain.name, rotated.name) == ("IMG_9", "IMG_10")
     assert np.array_equal(plain.read().rgb, rgb) and np.isnan(plain.read().intrinsics[0, 0])
-    assert np.abs(turned.read().rgb - rgb.astype(float)).mean() < 3
-    assert turned.read().intrinsics[0, 0] == pytest.approx(180.3, abs=0.1)
+    assert np.abs(rotated.read().rgb - rgb.astype(float)).mean() < 3
+    assert rotated.read().intrinsics[0, 0] == pytest.approx(180.3, abs=0.1)
     with pytest.raises(ViewError, match=r"IMG_11\.jpg"):
         broken.read()
 
@@ -77,5 +77,5 @@ def test_large_photos_are_shrunk_and_heic_is_named(tmp_path):
     with pytest.raises(InputError, match="export them as JPEG"):
         open_recording(tmp_path, Config())
     Image.new("RGB", (4000, 3000)).save(tmp_path / "a.jpg")
-    view = next(Photos(tmp_path, Config(field_of_view_deg=90)).shots()).read()
+    view = next(Photos(tmp_path, Config(field_of_view_deg=90)).lazy_views()).read()
     assert max(view.rgb.shape) <= 1280 and view.intrinsics[0, 0] == pytest.approx(view.rgb.shape[1] / 2)

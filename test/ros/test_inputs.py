@@ -98,9 +98,9 @@ class Rig(Driver):
         namespace, arguments = f"/n{uuid.uuid4().hex}", [word for each in remappings for word in ("-r", each)]
         self.listener = Node("group3d", namespace=namespace, cli_args=["--ros-args", *arguments])
         super().__init__(Node("driver", namespace=namespace, context=context), self.spin_until, qos)
-        self.shots, self.log = [], []
+        self.lazy_views, self.log = [], []
         self.status = Status(self.log.append)
-        self.inputs = Inputs(self.listener, NodeConfig(**settings), self.status, self.shots.append)
+        self.inputs = Inputs(self.listener, NodeConfig(**settings), self.status, self.lazy_views.append)
         self.listener.create_timer(0.1, self.inputs.watch)
         self.executor = SingleThreadedExecutor()
         self.executor.add_node(self.listener)
@@ -112,8 +112,8 @@ class Rig(Driver):
         return done()
 
     def take(self, count):
-        assert self.spin_until(lambda: len(self.shots) >= count, 20), self.log
-        taken, self.shots[:] = self.shots[:], []
+        assert self.spin_until(lambda: len(self.lazy_views) >= count, 20), self.log
+        taken, self.lazy_views[:] = self.lazy_views[:], []
         return taken
 
     def hears(self, *words):
@@ -143,9 +143,9 @@ def rig(other_context):
         each.node.destroy_node()
 
 
-def assert_equal(shots, views):
-    for shot, view in zip(shots, views, strict=True):
-        found = shot.read()
+def assert_equal(lazy_views, views):
+    for lazy_view, view in zip(lazy_views, views, strict=True):
+        found = lazy_view.read()
         np.testing.assert_array_equal(found.rgb, view.rgb)
         np.testing.assert_allclose(found.depth_m, view.depth_m, atol=0.001)
         np.testing.assert_allclose(found.world_T_camera, view.world_T_camera, atol=1e-9)
@@ -206,13 +206,13 @@ def test_the_frames_that_are_fixed_to_the_base_are_known(rig, views):
 def test_depth_is_used_view_by_view_while_it_has_a_publisher(rig, views):
     robot = rig()
     robot.send(without(drive(views[:2]), "depth"))
-    assert [shot.has_depth for shot in robot.take(2)] == [False, False]
+    assert [lazy_view.has_depth for lazy_view in robot.take(2)] == [False, False]
     assert "depth has no publisher" in robot.status.message("", {}).message
     robot.send(drive(views[2:4], start=START + 200 * MS))
     assert_equal(robot.take(2), views[2:4])
     robot.stop("depth")
     robot.send(without(drive(views[4:6], start=START + 400 * MS), "depth"))
-    assert [shot.has_depth for shot in robot.take(2)] == [False, False] and not robot.log
+    assert [lazy_view.has_depth for lazy_view in robot.take(2)] == [False, False] and not robot.log
 
 
 def test_skewed_depth_and_silent_topics_are_named_with_the_fix(rig, views):
@@ -234,9 +234,9 @@ def test_two_cameras_feed_one_stream_of_shots(rig, views):
     for _, message in rear:
         message.header.frame_id = message.header.frame_id.replace("optical", "rear_optical")
     robot.send([each for pair in zip(drive(views[:6]), rear, strict=True) for each in pair])
-    shots = sorted(robot.take(12), key=lambda shot: shot.camera)
-    assert_equal(shots, views)
-    assert len({shot.name for shot in shots}) == 12
+    lazy_views = sorted(robot.take(12), key=lambda lazy_view: lazy_view.camera)
+    assert_equal(lazy_views, views)
+    assert len({lazy_view.name for lazy_view in lazy_views}) == 12
     np.testing.assert_array_equal(robot.inputs.frame_T_camera("rear_optical", "rear_optical"), np.eye(4))
     assert robot.inputs.frame_T_camera("base_link", "rear_optical") is None
 
@@ -273,8 +273,10 @@ def test_late_slow_poses_are_interpolated_also_when_the_clock_jumps_back(rig, vi
             messages += camera(views[0], START + now * MS) if now % 66 == 0 and now < 1400 else []
             messages += placing(source, at(speed * (now / 1000 - 0.1)), START + (now - 100) * MS) * (now % 100 == 0)
         robot.send(messages)
-        for shot in robot.take(22):
-            np.testing.assert_allclose(shot.world_T_camera, at(speed * (shot.stamp_ns - START) / 1e9), atol=0.001)
+        for lazy_view in robot.take(22):
+            np.testing.assert_allclose(
+                lazy_view.world_T_camera, at(speed * (lazy_view.stamp_ns - START) / 1e9), atol=0.001
+            )
     np.testing.assert_allclose(robot.inputs.frame_T_camera("base_link", "optical"), BASE_T_CAMERA, atol=1e-9)
     assert not robot.log
 
@@ -305,7 +307,7 @@ def test_tf_is_not_interpolated_across_a_gap_or_a_bad_transform(rig, views):
     on(messages, "tf")[7].transforms[0].transform.translation.x = np.nan
     robot.send(messages)
     assert robot.hears("gap of 1.0 s") and robot.hears("no rigid transform") and robot.hears("ends 0.50 s before")
-    assert [shot.stamp_ns - START for shot in robot.take(2)] == [500 * MS, 4500 * MS]
+    assert [lazy_view.stamp_ns - START for lazy_view in robot.take(2)] == [500 * MS, 4500 * MS]
 
 
 def test_one_recording_gives_the_same_objects_as_a_folder_a_bag_and_live_topics(tmp_path, recording, views):
@@ -313,7 +315,10 @@ def test_one_recording_gives_the_same_objects_as_a_folder_a_bag_and_live_topics(
     expected = objects(read_views(write_folder(tmp_path / "folder", recording)))
     assert_finds(expected, FURNITURE)
     assert_same(
-        objects(shot.read() for shot in Bag(write_bag(tmp_path / "bag", drive(views)), Config()).shots()), expected
+        objects(
+            lazy_view.read() for lazy_view in Bag(write_bag(tmp_path / "bag", drive(views)), Config()).lazy_views()
+        ),
+        expected,
     )
     with live("ablate:=novelty", "use_sim_time:=true", topics=()) as player:
         driver = Driver(player, player.spin_until)

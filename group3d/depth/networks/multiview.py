@@ -119,11 +119,13 @@ def _cameras(views: Sequence[View], crops: Sequence[tuple[slice, slice]], like: 
     return like.new_tensor(camera_T_first)[None], like.new_tensor(np.array(intrinsics))[None]
 
 
-def _predicted(view: View, crop: tuple[slice, slice], depth: Array, sureness: Array, pose: Array, lens: Array) -> View:
+def _predicted(
+    view: View, crop: tuple[slice, slice], depth: Array, sureness: Array, pose: Array, calibration: Array
+) -> View:
     depth, confidence = depth[crop], MAX_CONFIDENCE * (1 - 1 / np.fmax(sureness[crop], 1.01))
     kept = (confidence >= np.quantile(confidence, DROPPED_SHARE)) & (depth > 0) & np.isfinite(depth)
     height, width = view.rgb.shape[:2]
-    fx, fy = lens[0, 0] * width / depth.shape[1], lens[1, 1] * height / depth.shape[0]
+    fx, fy = calibration[0, 0] * width / depth.shape[1], calibration[1, 1] * height / depth.shape[0]
     window_T_camera = np.eye(4)
     window_T_camera[:3] = np.c_[pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3]]
     return replace(

@@ -12,14 +12,14 @@ import numpy as np
 
 from group3d.depth.similarity import Similarity, depths_of, poses_of
 from group3d.depth.stereo.matching import NO_PARALLAX
-from group3d.depth.stereo.neighbours import Frame, Ring, Rings
+from group3d.depth.stereo.neighbours import PosedView, Ring, Rings
 from group3d.errors import ViewError
 from group3d.geometry.camera import check_intrinsics, checked_rgb
-from group3d.types import Shot, View
+from group3d.types import LazyView, View
 
 Predict = Callable[[Sequence[View]], list[View]]
 """Views to the same views with depth and poses, in any one frame and scale."""
-WAIT_SHOTS = 100
+WAIT_VIEWS = 100
 MIN_SPREAD_M = 0.04
 MAX_MISFIT = 0.35  # of the cameras' spread
 MAX_MISFIT_RAD = math.radians(10)
@@ -51,7 +51,7 @@ def scaled_by_poses(views: Sequence[View], predict: Predict) -> list[View]:
 class _Window:
     """Runs the network when the first of its views is read."""
 
-    def __init__(self, frames: list[Frame], predict: Predict) -> None:
+    def __init__(self, frames: list[PosedView], predict: Predict) -> None:
         self._frames, self._predict, self._lock = frames, predict, threading.Lock()
         self._results: dict[int, View | str] = {}
 
@@ -67,7 +67,7 @@ class _Window:
         causes: dict[int, View | str] = {}
         for index, frame in enumerate(self._frames):
             try:
-                view = replace(frame.shot.read(), world_T_camera=frame.world_T_camera)
+                view = replace(frame.lazy_view.read(), world_T_camera=frame.world_T_camera)
                 check_intrinsics(view.intrinsics, checked_rgb(view).shape)
                 views[index] = view
             except ViewError as error:
@@ -83,37 +83,37 @@ class _Window:
 class _Filling:
     ring: Ring
     number: int
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[PosedView] = field(default_factory=list)
 
 
 class WindowQueue:
-    """Looks at poses only. The work is done when a shot that it returned is read."""
+    """Looks at poses only. The work is done when a view that it returned is read."""
 
     def __init__(self, predict: Predict, window_views: int) -> None:
         self._predict, self._size = predict, window_views
         self._rings, self._count = Rings(), 0
         self._filling: dict[Ring, _Filling] = {}
 
-    def push(self, shot: Shot) -> list[Shot]:
+    def push(self, lazy_view: LazyView) -> list[LazyView]:
         self._count += 1
         try:
-            frame = Frame(shot)
+            frame = PosedView(lazy_view)
         except ViewError as error:
-            return [Shot.unusable(shot.name, str(error))] if shot.role == "keyframe" else []
+            return [LazyView.unusable(lazy_view.name, str(error))] if lazy_view.role == "keyframe" else []
         ring = self._rings.add(frame)
-        if shot.role == "keyframe":
+        if lazy_view.role == "keyframe":
             self._filling.setdefault(ring, _Filling(ring, self._count)).frames.append(frame)
         room = self._size - overlap_views(self._size)
-        due = [f for f in self._filling.values() if len(f.frames) >= room or self._count - f.number >= WAIT_SHOTS]
+        due = [f for f in self._filling.values() if len(f.frames) >= room or self._count - f.number >= WAIT_VIEWS]
         return [ready for filling in due for ready in self._release(filling)]
 
-    def flush(self) -> list[Shot]:
+    def flush(self) -> list[LazyView]:
         return [ready for filling in list(self._filling.values()) for ready in self._release(filling)]
 
-    def _release(self, filling: _Filling) -> list[Shot]:
+    def _release(self, filling: _Filling) -> list[LazyView]:
         """Other recent frames fill the window up, which widens the baseline that gives the scale."""
         keyframes = self._filling.pop(filling.ring).frames
         others = [frame for frame in filling.ring.frames if frame not in keyframes]
         room = self._size - len(keyframes)
         window = _Window(keyframes + others[::-2][:room][::-1], self._predict)
-        return [replace(f.shot, has_depth=True, read=partial(window.read, i)) for i, f in enumerate(keyframes)]
+        return [replace(f.lazy_view, has_depth=True, read=partial(window.read, i)) for i, f in enumerate(keyframes)]

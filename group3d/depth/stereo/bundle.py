@@ -14,16 +14,16 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.spatial.transform import Rotation
 
-from group3d.depth.stereo.matching_image import Picture
+from group3d.depth.stereo.matching_image import MatchingImage
 from group3d.types import Array
 
 CORNERS = 200
 MIN_TRACKS = 12
 MIN_AGREEMENT = 0.3
-TURN_SIGMA_RAD = 0.002
+ROTATION_SIGMA_RAD = 0.002
 SHIFT_SIGMA_M = 0.01
 TRACK_SIGMA_PX = 1.0
-MAX_TURN_RAD = 0.08
+MAX_ROTATION_RAD = 0.08
 MAX_SHIFT_SHARE = 0.5  # of the baseline; a pose that is further off gives no scale
 _GUESS_PER_M = 0.45
 _STEPS = 8
@@ -33,7 +33,7 @@ _WINDOW = 16
 _TRACK_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
 
 
-def _track(key: Picture, other: Picture, corners: Array) -> Array:
+def _track(key: MatchingImage, other: MatchingImage, corners: Array) -> Array:
     """Where the corners are in the other picture, or NaN. It is first warped as if they lay at one depth."""
     projection = other.projection_from(key)
     homography = projection[:, :3] + np.outer(projection[:, 3], (0, 0, _GUESS_PER_M))
@@ -60,7 +60,7 @@ def _residuals(poses: Array, rays: Array, inverse_depths: Array, seen: Array) ->
 
 def _prior(moved: Array) -> Array:
     """How firmly the given poses hold: less, the more they have had to give (others x turn, shift x 3)."""
-    sigmas = np.clip(_GIVE * np.sqrt((moved**2).mean((0, 2))), (TURN_SIGMA_RAD, SHIFT_SIGMA_M), _MAX_SIGMAS)
+    sigmas = np.clip(_GIVE * np.sqrt((moved**2).mean((0, 2))), (ROTATION_SIGMA_RAD, SHIFT_SIGMA_M), _MAX_SIGMAS)
     return np.tile(np.repeat(sigmas**-2, 3), len(moved))
 
 
@@ -89,12 +89,12 @@ def _adjust(poses: Array, rays: Array, seen: Array, focal_px: float) -> tuple[Ar
 
 
 def _is_small_correction(given: Array, poses: Array) -> Array:
-    turns_rad = Rotation.from_matrix(poses[:, :, :3] @ given[:, :, :3].swapaxes(1, 2)).magnitude()
+    rotations_rad = Rotation.from_matrix(poses[:, :, :3] @ given[:, :, :3].swapaxes(1, 2)).magnitude()
     shifts_m, baselines_m = np.linalg.norm([poses[:, :, 3] - given[:, :, 3], given[:, :, 3]], axis=2)
-    return (turns_rad < MAX_TURN_RAD) & (shifts_m < MAX_SHIFT_SHARE * baselines_m)
+    return (rotations_rad < MAX_ROTATION_RAD) & (shifts_m < MAX_SHIFT_SHARE * baselines_m)
 
 
-def adjusted(key: Picture, others: Sequence[Picture]) -> tuple[list[Picture], Array]:
+def adjusted(key: MatchingImage, others: Sequence[MatchingImage]) -> tuple[list[MatchingImage], Array]:
     """The others with corrected poses, and the corners' inverse depths per metre.
 
     Those that the corners confirm come first, and those that they contradict are left out.

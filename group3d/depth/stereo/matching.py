@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from group3d.depth.stereo.bundle import adjusted
-from group3d.depth.stereo.matching_image import Picture
-from group3d.depth.stereo.neighbours import Frame
+from group3d.depth.stereo.matching_image import MatchingImage
+from group3d.depth.stereo.neighbours import PosedView
 from group3d.depth.stereo.semiglobal import best_planes, pooled
 from group3d.depth.stereo.sweep import Pair
 from group3d.errors import ViewError
@@ -43,34 +43,34 @@ NO_MATCH = (
 )
 
 
-def stereo(key: Frame, neighbours: Sequence[Frame], device: torch.device) -> View:
+def stereo(key: PosedView, neighbours: Sequence[PosedView], device: torch.device) -> View:
     """The keyframe's view with depth and confidence, or ViewError."""
-    view = key.shot.read()
+    view = key.lazy_view.read()
     if not neighbours:
         raise ViewError(NO_PARALLAX)
-    picture = Picture.of(view, key.world_T_camera)
-    others = [frame.picture for frame in neighbours if frame.picture]
+    matching_image = MatchingImage.of(view, key.world_T_camera)
+    others = [frame.matching_image for frame in neighbours if frame.matching_image]
     if not others:
         raise ViewError("its neighbours cannot be read, so there is no parallax; replace the images around it")
-    if not (others := [other for other in others if not _is_repeat(picture, other)]):
+    if not (others := [other for other in others if not _is_repeat(matching_image, other)]):
         raise ViewError("there is no parallax: the pose moves and the image stays the same; check the camera's driver")
-    others, corner_inverse_depths = adjusted(picture, others)
+    others, corner_inverse_depths = adjusted(matching_image, others)
     if not others:
         raise ViewError(NO_MATCH)
     planes = torch.linspace(_FARTHEST_PER_M, _nearest_per_m(corner_inverse_depths), PLANES, device=device)
-    depth_m, confidence = _match(picture, others[:PARTNERS], planes)
-    if _coverage(picture, depth_m) < MIN_COVERAGE:
+    depth_m, confidence = _match(matching_image, others[:PARTNERS], planes)
+    if _coverage(matching_image, depth_m) < MIN_COVERAGE:
         raise ViewError(NO_MATCH)
     return replace(view, depth_m=depth_m, confidence=confidence, world_T_camera=key.world_T_camera)
 
 
-def _is_repeat(key: Picture, other: Picture) -> bool:
+def _is_repeat(key: MatchingImage, other: MatchingImage) -> bool:
     if key.grey.shape != other.grey.shape:
         return False
     return bool(cv2.norm(key.levelled, other.levelled) < 0.2 * cv2.norm(key.levelled - key.levelled.mean()))
 
 
-def _coverage(key: Picture, depth_m: Array) -> float:
+def _coverage(key: MatchingImage, depth_m: Array) -> float:
     grey = cv2.resize(key.grey, depth_m.shape[::-1], interpolation=cv2.INTER_AREA)
     variance = cv2.blur(grey * grey, (3, 3)) - cv2.blur(grey, (3, 3)) ** 2
     textured = variance >= min(_TEXTURE_VARIANCE, float(np.percentile(variance, 90)))
@@ -84,7 +84,7 @@ def _nearest_per_m(corner_inverse_depths: Array) -> float:
     return float(np.clip(1.5 * np.percentile(corner_inverse_depths, 95), 0.9, 5))
 
 
-def _match(key: Picture, others: Sequence[Picture], planes: Tensor) -> tuple[Array, Array]:
+def _match(key: MatchingImage, others: Sequence[MatchingImage], planes: Tensor) -> tuple[Array, Array]:
     colours = cv2.resize(key.rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     shape = colours.shape[:2]
     pairs = [Pair(key, other, planes) for other in others]
@@ -107,7 +107,9 @@ def _match(key: Picture, others: Sequence[Picture], planes: Tensor) -> tuple[Arr
     return np.where(kept, results[1], np.float32("nan")), results[2] * kept
 
 
-def _confirmed_parallax_px(pair: Pair, other: Picture, inverse_depth: Tensor, lead: Tensor, score: Tensor) -> Tensor:
+def _confirmed_parallax_px(
+    pair: Pair, other: MatchingImage, inverse_depth: Tensor, lead: Tensor, score: Tensor
+) -> Tensor:
     """The cross-view check. A neighbour confirms a depth that looks right to it, unless a surer cell lands on the
     same spot of its image from another depth. Zero where it does not."""
     pixels = pair.pixels(inverse_depth)

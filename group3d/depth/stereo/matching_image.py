@@ -23,7 +23,7 @@ def levelled(grey: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class MatchingImage:
     rgb: Array
     grey: Array
     levelled: Array
@@ -31,7 +31,7 @@ class Picture:
     world_T_camera: Array
 
     @classmethod
-    def of(cls, view: View, world_T_camera: Array) -> Picture:
+    def of(cls, view: View, world_T_camera: Array) -> MatchingImage:
         rgb = checked_rgb(view)
         check_intrinsics(view.intrinsics, rgb.shape)
         scale = min(1, math.sqrt(PIXELS / math.prod(rgb.shape[:2])))
@@ -45,7 +45,7 @@ class Picture:
         """N x 2 pixels as points at a depth of one."""
         return np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(self.intrinsics).T
 
-    def projection_from(self, key: Picture) -> Array:
+    def projection_from(self, key: MatchingImage) -> Array:
         """3 x 4, from the key's (column, row, 1, inverse depth) to this picture's homogeneous pixel."""
         projection = self.intrinsics @ (np.linalg.inv(self.world_T_camera) @ key.world_T_camera)[:3]
         projection[:, :3] = projection[:, :3] @ np.linalg.inv(key.intrinsics)

@@ -9,15 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from group3d.depth.stereo.matching_image import Picture
+from group3d.depth.stereo.matching_image import MatchingImage
 from group3d.errors import ViewError
 from group3d.geometry.motion import MotionGate
 from group3d.geometry.transforms import check_rigid
-from group3d.types import Array, Shot
+from group3d.types import Array, LazyView
 
 RING_FRAMES = 32
 MAX_RINGS = 16
-WAIT_SHOTS = 20
+WAIT_VIEWS = 20
 WAIT_BASELINE_M = 0.5
 MIN_BASELINE_M = 0.04
 BEST_BASELINE_M = 0.25
@@ -27,16 +27,16 @@ _TYPICAL_DEPTH_M = 2.5
 _HALF_OVERLAP_RAD = math.radians(30)
 
 
-class Frame:
-    """A posed shot, decoded at most once for all the keyframes that it serves."""
+class PosedView:
+    """A posed view, decoded at most once for all the keyframes that it serves."""
 
-    def __init__(self, shot: Shot) -> None:
-        self.shot, self.world_T_camera = shot, check_rigid(shot.world_T_camera)
+    def __init__(self, lazy_view: LazyView) -> None:
+        self.lazy_view, self.world_T_camera = lazy_view, check_rigid(lazy_view.world_T_camera)
 
     @cached_property
-    def picture(self) -> Picture | None:
+    def matching_image(self) -> MatchingImage | None:
         try:
-            return Picture.of(self.shot.read(), self.world_T_camera)
+            return MatchingImage.of(self.lazy_view.read(), self.world_T_camera)
         except ViewError:
             return None
 
@@ -45,10 +45,10 @@ class Ring:
     """One camera's recent frames."""
 
     def __init__(self) -> None:
-        self.frames: deque[Frame] = deque(maxlen=RING_FRAMES)
+        self.frames: deque[PosedView] = deque(maxlen=RING_FRAMES)
         self._gate = MotionGate(_SPACING_M, _SPACING_DEG)
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: PosedView) -> None:
         if self._gate.admits(frame.world_T_camera):
             self.frames.append(frame)
 
@@ -62,8 +62,8 @@ class Rings:
     def __len__(self) -> int:
         return len(self._rings)
 
-    def add(self, frame: Frame) -> Ring:
-        key = frame.shot.camera, frame.shot.frame
+    def add(self, frame: PosedView) -> Ring:
+        key = frame.lazy_view.camera, frame.lazy_view.frame
         ring = self._rings[key] = self._rings.pop(key) if key in self._rings else Ring()
         if len(self._rings) > MAX_RINGS:
             del self._rings[next(iter(self._rings))]
@@ -71,7 +71,7 @@ class Rings:
         return ring
 
 
-def choose(world_T_camera: Array, frames: Iterable[Frame]) -> list[Frame]:
+def choose(world_T_camera: Array, frames: Iterable[PosedView]) -> list[PosedView]:
     """The frames that see the same things from far enough away, and from different sides. Best first."""
     frames = list(frames)
     if not frames:
@@ -84,7 +84,7 @@ def choose(world_T_camera: Array, frames: Iterable[Frame]) -> list[Frame]:
     overlap = 1 - np.arccos(cosines.clip(-1, 1)) / (2 * _HALF_OVERLAP_RAD)
     worth = overlap * np.exp(-0.5 * np.log(np.maximum(baselines_m, 1e-3) / BEST_BASELINE_M) ** 2 / 0.8**2)
     worth[(baselines_m < MIN_BASELINE_M) | (overlap < 0.2) | (np.linalg.norm(places_m, axis=1) > 1.5)] = 0
-    chosen: list[Frame] = []
+    chosen: list[PosedView] = []
     while len(chosen) < CANDIDATES and worth[best := int(worth.argmax())] > 0:
         chosen.append(frames[best])
         apart = np.linalg.norm(places_m - places_m[best], axis=1) / np.linalg.norm(places_m[best])

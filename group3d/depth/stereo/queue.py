@@ -8,24 +8,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from group3d.depth.stereo.neighbours import WAIT_BASELINE_M, WAIT_SHOTS, Frame, Ring, Rings, choose
+from group3d.depth.stereo.neighbours import WAIT_BASELINE_M, WAIT_VIEWS, PosedView, Ring, Rings, choose
 from group3d.errors import ViewError
-from group3d.types import Shot, View
+from group3d.types import LazyView, View
 
-Estimator = Callable[[Frame, Sequence[Frame]], View]
+Estimator = Callable[[PosedView, Sequence[PosedView]], View]
 
 
 @dataclass
 class _Waiting:
-    shot: Shot
+    lazy_view: LazyView
     number: int
-    frame: Frame | None = None
+    frame: PosedView | None = None
     """None if it needs no neighbours, and waits only to keep the order."""
     ring: Ring | None = None
 
 
 class StereoQueue:
-    """Looks at poses only. The work is done when a shot that it returned is read."""
+    """Looks at poses only. The work is done when a view that it returned is read."""
 
     def __init__(self, estimate: Estimator, use_sensor: bool) -> None:
         self._estimate, self._use_sensor = estimate, use_sensor
@@ -33,34 +33,34 @@ class StereoQueue:
         self._waiting: deque[_Waiting] = deque()
         self._count = 0
 
-    def push(self, shot: Shot) -> list[Shot]:
+    def push(self, lazy_view: LazyView) -> list[LazyView]:
         self._count += 1
-        waiting = _Waiting(shot, self._count)
-        if not (shot.has_depth and self._use_sensor):
+        waiting = _Waiting(lazy_view, self._count)
+        if not (lazy_view.has_depth and self._use_sensor):
             try:
-                waiting.frame = Frame(shot)
+                waiting.frame = PosedView(lazy_view)
                 waiting.ring = self._rings.add(waiting.frame)
             except ViewError as error:
-                waiting.shot = Shot.unusable(shot.name, str(error))
-        if shot.role == "keyframe":
+                waiting.lazy_view = LazyView.unusable(lazy_view.name, str(error))
+        if lazy_view.role == "keyframe":
             self._waiting.append(waiting)
         ready = []
         while self._waiting and self._is_ready(self._waiting[0]):
             ready.append(self._release())
         return ready
 
-    def flush(self) -> list[Shot]:
+    def flush(self) -> list[LazyView]:
         return [self._release() for _ in range(len(self._waiting))]
 
     def _is_ready(self, waiting: _Waiting) -> bool:
-        if not waiting.frame or not waiting.ring or self._count - waiting.number >= WAIT_SHOTS * len(self._rings):
+        if not waiting.frame or not waiting.ring or self._count - waiting.number >= WAIT_VIEWS * len(self._rings):
             return True
         here, there = waiting.frame.world_T_camera, waiting.ring.frames[-1].world_T_camera
         return math.dist(here[:3, 3], there[:3, 3]) > WAIT_BASELINE_M
 
-    def _release(self) -> Shot:
+    def _release(self) -> LazyView:
         waiting = self._waiting.popleft()
         if not waiting.frame or not waiting.ring:
-            return waiting.shot
+            return waiting.lazy_view
         neighbours = choose(waiting.frame.world_T_camera, waiting.ring.frames)
-        return replace(waiting.shot, has_depth=True, read=partial(self._estimate, waiting.frame, neighbours))
+        return replace(waiting.lazy_view, has_depth=True, read=partial(self._estimate, waiting.frame, neighbours))

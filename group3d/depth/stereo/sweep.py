@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from group3d.depth.stereo.matching_image import Picture
+from group3d.depth.stereo.matching_image import MatchingImage
 from group3d.geometry.voxels import on_device
 
 _REACH = 2
@@ -24,7 +24,7 @@ def _unit(patches: Tensor) -> Tensor:
 class Pair:
     """The keyframe and one neighbour. Inverse depths are per metre."""
 
-    def __init__(self, key: Picture, other: Picture, like: Tensor) -> None:
+    def __init__(self, key: MatchingImage, other: MatchingImage, like: Tensor) -> None:
         self._key, self._other = key, other
         self._projection = on_device(other.projection_from(key), like).float()
         v, u = (torch.arange(0.5, side, 2, device=like.device) for side in key.grey.shape)

@@ -17,7 +17,7 @@ from group3d.depth.tracking.unposed import Tracked
 from group3d.errors import ModelError, ViewError, first_line
 from group3d.geometry.camera import checked_depth, no_depth_error, resized_intrinsics, shrunk
 from group3d.geometry.transforms import motion
-from group3d.types import Array, Shot, View
+from group3d.types import Array, LazyView, View
 
 LONG_SIDE_PX = 320
 REFERENCES = 96
@@ -77,13 +77,13 @@ def _matched_pose(image: _Image, reference: _Image) -> tuple[Array | None, int]:
     pixels, known = reference.corners[[match.trainIdx for match in matches]], points_m[:, 2] > 0
     if known.sum() < MIN_MATCHES:
         return None, 0
-    found, turn, shift_m, inliers = cv2.solvePnPRansac(  # type: ignore[call-overload]
+    found, rotation, shift_m, inliers = cv2.solvePnPRansac(  # type: ignore[call-overload]
         points_m[known], pixels[known], reference.intrinsics, None,
         iterationsCount=500, reprojectionError=3, flags=cv2.SOLVEPNP_AP3P,
     )  # fmt: skip
     if not found or len(inliers) < MIN_MATCHES:
         return None, 0
-    return np.vstack([np.c_[cv2.Rodrigues(turn)[0], shift_m], (0, 0, 0, 1)]), len(inliers)
+    return np.vstack([np.c_[cv2.Rodrigues(rotation)[0], shift_m], (0, 0, 0, 1)]), len(inliers)
 
 
 def _confirmation(image: _Image, reference: _Image, reference_T_image: Array) -> float:
@@ -119,13 +119,13 @@ class Odometry:
         self._last: _Image | None = None
         self._step, self._searched = np.eye(4), 0
 
-    def push(self, shot: Shot, view: View) -> list[Tracked]:
+    def push(self, lazy_view: LazyView, view: View) -> list[Tracked]:
         try:
             if view.depth_m is None:
                 raise ViewError("it has neither a pose nor depth to track it by; give it depth")
-            return [(shot, replace(view, world_T_camera=self._track(_Image(view, self._max_depth_m))))]
+            return [(lazy_view, replace(view, world_T_camera=self._track(_Image(view, self._max_depth_m))))]
         except ViewError as error:
-            return [(shot, str(error))]
+            return [(lazy_view, str(error))]
 
     def flush(self) -> list[Tracked]:
         return []

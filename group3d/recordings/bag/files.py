@@ -81,7 +81,7 @@ class BagFiles:
         self.topics: dict[str, Topic] = {}
         try:
             for part in self._parts:
-                self._survey(part)
+                self._list_topics(part)
         except OSError as error:
             raise InputError(f"cannot read {path}: {first_line(error)}; check the path and its permissions") from None
         if not self.topics:
@@ -102,7 +102,7 @@ class BagFiles:
                     if fresh and packet.topic in topics:
                         yield _plain(packet)
 
-    def _survey(self, part: Path) -> None:
+    def _list_topics(self, part: Path) -> None:
         with self._indexed(part) as reader:
             connections = [connection for connection in reader.connections if connection.msgcount] if reader else []
             for connection in connections:

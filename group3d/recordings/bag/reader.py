@@ -11,18 +11,18 @@ from pathlib import Path
 
 from group3d.camera.feed import CameraFeed, Listener
 from group3d.camera.packets import ODOMETRY, POSE, POSE_WITH_COVARIANCE, TF_KINDS, TRANSFORM, Packet
-from group3d.camera.transform_tree import FrameTree
+from group3d.camera.transform_tree import TransformTree
 from group3d.config import Config
 from group3d.errors import InputError, ViewError
 from group3d.recordings.bag.files import BagFiles, is_part, is_static
-from group3d.recordings.bag.topics import POSE_KINDS, Catalogue
-from group3d.types import Shot
+from group3d.recordings.bag.topics import POSE_KINDS, TopicSelector
+from group3d.types import LazyView
 
 _SLAM_START_NS = 30 * 10**9  # a map frame that first appears later than this is used only when it is asked for
 logger = logging.getLogger(__name__)
 
 
-def _add_transforms(tree: FrameTree, packet: Packet) -> None:
+def _add_transforms(tree: TransformTree, packet: Packet) -> None:
     with contextlib.suppress(ViewError):  # the views that miss this message are reported
         for transform in packet.open().transforms:
             tree.add(transform, is_static(packet.topic))
@@ -36,9 +36,9 @@ class Bag:
     def __init__(self, path: Path, config: Config) -> None:
         self.title = (path.parent if path.name == "metadata.yaml" else path).resolve().name
         self._files = BagFiles(path)
-        self._catalogue = Catalogue(self._files.topics, config, str(path))
-        self.cameras = self._catalogue.cameras()
-        self._tf_topics = self._own_tf(self._catalogue.of_kind(*TF_KINDS))
+        self._selector = TopicSelector(self._files.topics, config, str(path))
+        self.cameras = self._selector.cameras()
+        self._tf_topics = self._own_tf(self._selector.of_kind(*TF_KINDS))
         self._config, self._pose_topics = config, list[str]()
         self._choose_poses(path)
 
@@ -48,8 +48,8 @@ class Bag:
             path = path.parent
         return any(map(is_part, path.iterdir())) if path.is_dir() else is_part(path)
 
-    def shots(self, only: Collection[str] | None = None) -> Iterator[Shot]:
-        ready, tree = deque[Shot](), self._static_tree()
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+        ready, tree = deque[LazyView](), self._static_tree()
         feeds, routes = self._feeds(ready, tree, None if only is None else frozenset(only))
         for packet in self._files.packets({*routes, *self._tf_topics}):
             for feed in feeds:  # before a message from after a pause can be taken for what they waited for
@@ -65,7 +65,7 @@ class Bag:
         yield from ready
 
     def _feeds(
-        self, ready: deque[Shot], tree: FrameTree, only: Collection[str] | None
+        self, ready: deque[LazyView], tree: TransformTree, only: Collection[str] | None
     ) -> tuple[list[CameraFeed], dict[str, list[tuple[CameraFeed, str]]]]:
         """A feed for each camera, and for each topic the feeds that take it, with its role there."""
         warned = set[str]()
@@ -75,7 +75,7 @@ class Bag:
                 warned.add(kind)
                 logger.warning("%s", text)
 
-        listener = Listener(ready.append, lambda *why: ready.append(Shot.unusable(*why)), warn, logger.info)
+        listener = Listener(ready.append, lambda *why: ready.append(LazyView.unusable(*why)), warn, logger.info)
         feeds, routes = [], dict[str, list[tuple[CameraFeed, str]]]()
         for index, camera in enumerate(self.cameras):
             pose = self._pose_topics[index % len(self._pose_topics)] if self._pose_topics else None
@@ -95,8 +95,8 @@ class Bag:
         own = [name for name in topics if image.startswith("/" + name.lstrip("/").rpartition("/")[0])]
         return own if not all(map(is_static, own)) else list(topics)
 
-    def _static_tree(self) -> FrameTree:
-        tree = FrameTree(self._config.max_pose_gap_s)
+    def _static_tree(self) -> TransformTree:
+        tree = TransformTree(self._config.max_pose_gap_s)
         for name in self._tf_topics:
             for packet in self._files.topics[name].samples:
                 _add_transforms(tree, packet)
@@ -104,15 +104,15 @@ class Bag:
 
     def _choose_poses(self, path: Path) -> None:
         """A topic that is named for it, else TF, else the only topic with poses, else none."""
-        catalogue, source = self._catalogue, self._config.pose_source
+        selector, source = self._selector, self._config.pose_source
         kinds = {"auto": POSE_KINDS, "topic": (POSE, POSE_WITH_COVARIANCE, TRANSFORM), "odometry": (ODOMETRY,)}
-        choices = catalogue.trajectories(*kinds.get(source, ()))
-        topics = catalogue.given("pose_topic", catalogue.of_kind(*POSE_KINDS)) if source in kinds else []
-        topics = topics or catalogue.nearest_poses([n for n in choices if n.endswith("camera_pose")], self.cameras)
+        choices = selector.trajectories(*kinds.get(source, ()))
+        topics = selector.given("pose_topic", selector.of_kind(*POSE_KINDS)) if source in kinds else []
+        topics = topics or selector.nearest_poses([n for n in choices if n.endswith("camera_pose")], self.cameras)
         problem = f"it has no {source} poses; set pose_source to auto, or to none to estimate them"
         if source == "none" or (not topics and source in ("auto", "tf") and not (problem := self._choose_tf())):
             return
-        if topics := topics or catalogue.nearest_poses(choices, self.cameras):
+        if topics := topics or selector.nearest_poses(choices, self.cameras):
             self._use_topics(topics)
         elif source == "auto" and all(map(is_static, self._tf_topics)):
             logger.warning("%s has no poses, so they are estimated from the images", path)

@@ -45,7 +45,7 @@ def _best(names: Sequence[str], *merits: Callable[[str], Any]) -> list[str]:
     return [name for name in names if scores[name] == max(scores.values())]
 
 
-class Catalogue:
+class TopicSelector:
     def __init__(self, topics: Mapping[str, Topic], config: Config, title: str) -> None:
         self._topics, self._config, self._title = dict(sorted(topics.items())), config, title
         self._firsts: dict[str, Any] = {}
@@ -58,15 +58,17 @@ class Catalogue:
         return [name for name, topic in self._topics.items() if topic.kind in kinds]
 
     def cameras(self) -> list[CameraTopics]:
-        config, pictures = self._config, self.of_kind(IMAGE, COMPRESSED)
-        images = self.given("image_topic", pictures) or [self._only_image(pictures)]
-        depths, infos = self.given("depth_topic", pictures), self.given("info_topic", self.of_kind(INFO))
+        config, image_topics = self._config, self.of_kind(IMAGE, COMPRESSED)
+        images = self.given("image_topic", image_topics) or [self._only_image(image_topics)]
+        depths, infos = self.given("depth_topic", image_topics), self.given("info_topic", self.of_kind(INFO))
         if {len(depths), len(infos)} - {0, len(images)}:
             raise InputError("give one depth_topic and one info_topic for each image_topic, or none")
         cameras = []
         for index, image in enumerate(images):
             info = infos[index] if infos else self._color_info(image, bool(config.camera_intrinsics) and not index)
-            depth = depths[index] if depths else self._depth(image, [name for name in pictures if name not in images])
+            depth = (
+                depths[index] if depths else self._depth(image, [name for name in image_topics if name not in images])
+            )
             frame = (not index and config.camera_frame) or self._frame(image) or self._frame(info or "")
             cameras.append(CameraTopics(image, frame, depth, info, depth and self._depth_info(depth, image, info)))
         return cameras
@@ -116,9 +118,9 @@ class Catalogue:
 
         return [max(group, key=plainness) for group in groups.values()]
 
-    def _only_image(self, pictures: Sequence[str]) -> str:
+    def _only_image(self, image_topics: Sequence[str]) -> str:
         images = _best(
-            self._one_form([name for name in pictures if not self._is_depth(name)]),
+            self._one_form([name for name in image_topics if not self._is_depth(name)]),
             lambda name: not _NO_CAMERA.search(name),
             lambda name: not re.search("infra|/ir/", name, re.IGNORECASE),
         )
@@ -157,12 +159,12 @@ class Catalogue:
         own_frame = self._frame(info) == self._frame(depth) != self._frame(image)
         return info if own_frame or _shared(info, depth) > _shared(info, image) else None
 
-    def _depth(self, image: str, pictures: Sequence[str]) -> str | None:
+    def _depth(self, image: str, image_topics: Sequence[str]) -> str | None:
         colors = [name for name in self.of_kind(IMAGE, COMPRESSED) if not _NO_CAMERA.search(name)]
         colors = [name for name in colors if not self._is_depth(name)]
         depths = _best(
             self._one_form(
-                [name for name in pictures if self._is_depth(name) and self._may_belong(name, image, colors)]
+                [name for name in image_topics if self._is_depth(name) and self._may_belong(name, image, colors)]
             ),
             lambda name: self._frame(name) == self._frame(image),
             lambda name: _shared(name, image),
