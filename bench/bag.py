@@ -64,7 +64,7 @@ def read(path: Path) -> tuple[float, float, float]:
     """Seconds on the clock and on the CPU, and the process's peak memory in MB."""
     start_s, start_cpu_s = time.perf_counter(), time.process_time()
     for lazy_view in Bag(path, Config()).lazy_views():
-        lazy_view.read()
+        lazy_view.decode()
     peak_kb = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
     return time.perf_counter() - start_s, time.process_time() - start_cpu_s, int(peak_kb) / 1000
 

@@ -25,7 +25,7 @@ from group3d.geometry.mask_depth import fit_to_masks
 from group3d.models.stack import load_models
 from group3d.recordings.documents import read_groups
 from group3d.types import LazyView
-from group3d.vocabulary.table import STARTER
+from group3d.vocabulary.words import STARTER
 
 TIMED_VIEWS = 12
 LAPS = 4
@@ -53,7 +53,7 @@ def cost(scene: Path, config: Config) -> None:
     clocks = []
     for lazy_view in lazy_views[:: max(1, len(lazy_views) // TIMED_VIEWS)]:
         marks = [(time.perf_counter(), time.process_time())]
-        view = lazy_view.read()
+        view = lazy_view.decode()
         marks.append((time.perf_counter(), time.process_time()))
         masks = segmenter.open(view.rgb).segment(STARTER)
         marks.append((time.perf_counter(), time.process_time()))

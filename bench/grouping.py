@@ -11,7 +11,8 @@ from group3d import Config
 from group3d.labels import normalize_label
 from group3d.models.loading import Runtime
 from group3d.models.owl import Owl
-from group3d.vocabulary.table import TABLE, TableGrouper
+from group3d.vocabulary.grouper import TableGrouper
+from group3d.vocabulary.words import CONCEPTS
 
 
 def read_pairs(part: str) -> list[tuple[str, str, bool]]:
@@ -20,7 +21,7 @@ def read_pairs(part: str) -> list[tuple[str, str, bool]]:
         (normalize_label(a), normalize_label(b), sign == "=")
         for a, sign, b in re.findall(r"([^;\n]+) ([=!]) ([^;\n]+)", text)
     ]
-    return [(a, b, same) for a, b, same in pairs if a not in TABLE or b not in TABLE]
+    return [(a, b, same) for a, b, same in pairs if a not in CONCEPTS or b not in CONCEPTS]
 
 
 def measure(part: str, owl: Owl) -> tuple[int, float, float]:

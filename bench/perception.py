@@ -22,7 +22,7 @@ from group3d.models.grounded_sam import MAX_BOXES, SAME_BOX_IOU
 from group3d.models.loading import Runtime
 from group3d.models.owl import Owl
 from group3d.recordings.folder import SceneFolder
-from group3d.vocabulary.table import STARTER
+from group3d.vocabulary.words import STARTER
 
 PROMPT = "List at most 5 objects in this image as comma-separated singular nouns."
 

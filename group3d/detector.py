@@ -1,25 +1,31 @@
-"""The whole method: view -> names -> masks -> map."""
+"""The pipeline: reconstruct, perceive, integrate. Nowhere else are these stages joined."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
+from group3d.camera.correction import PoseCorrection
 from group3d.config import Config
 from group3d.depth.reconstructor import Reconstructor
-from group3d.errors import ViewError
+from group3d.errors import ModelError, ViewError
 from group3d.models.stack import Models, load_models
 from group3d.perception.pipeline import Perception, PerceptionResult
+from group3d.perception.recorded import RecordedMasks
 from group3d.scene_map import SceneMap
-from group3d.types import LazyView, Mask, SceneObject, View
+from group3d.types import LazyView, Mask, SceneObject, SkippedView, View
 
 _VIEWS_BETWEEN_UPDATES = 4
 logger = logging.getLogger(__name__)
 
 
 class Detector:
-    """Models and a SceneMap, which is `scene` if given. `groups`, if given, stand in place of the grouper's."""
+    """Models, or recorded `masks`, and a SceneMap, which is `scene` if given. `groups` stand in for the grouper's.
+
+    `process` and `run` call the stages in turn. The node gives each a thread, as no two share what they change.
+    """
 
     def __init__(
         self,
@@ -27,62 +33,147 @@ class Detector:
         models: Models | None = None,
         groups: Iterable[Iterable[str]] | None = None,
         scene: SceneMap | None = None,
+        masks: Mapping[str, list[Mask]] | None = None,
+        reconstructor: Reconstructor | None = None,
     ) -> None:
         self._config = config = config or (scene.config if scene is not None else Config())
         self.map = scene if scene is not None else SceneMap(config)
+        self._regroups = groups is None
         if groups is not None:
             self.map.set_groups(groups)
-        self.perception = Perception(config, models or load_models(config), regroup=groups is None)
-        self.perception.resume(self.map.vocabulary)
+        self.reconstructor = reconstructor or Reconstructor(config)
+        self.perception: Perception | RecordedMasks
+        if masks is None:
+            self.models = models or load_models(config)
+            self.restart_perception(config, self.map.vocabulary.wanted, self.map.vocabulary.names)
+        else:
+            self.perception = RecordedMasks(masks, self.map.vocabulary.names)
         self._objects: tuple[SceneObject, ...] = ()
-        self._groups = self.map.vocabulary.given_groups
+        """As of the last update. They tell the proposer what is unexplained or contested."""
+        self._new_corrections: dict[int, PoseCorrection] = {}
+        self._corrections: dict[int, PoseCorrection] = {}
+        """The latest of each run: one that waits for the next update, and one that is in force."""
 
-    @cached_property
-    def _reconstructor(self) -> Reconstructor:
-        return Reconstructor(self._config)
+    # The first stage is `reconstructor.push`. The second:
+
+    def perceive(self, view: View) -> PerceptionResult:
+        return self.perception.process(view, self._objects)
+
+    def restart_perception(self, config: Config, wanted: Iterable[str], known: Iterable[str]) -> None:
+        """For another map, which has these settings, names that users added, and names that it holds."""
+        self._config, self._wanted = config, list(wanted)
+        self.perception = Perception(config, self.models, self._wanted, list(known), self._regroups)
+
+    def look_for(self, labels: Iterable[str]) -> list[str]:
+        """Perception's part of `add_labels`. Returns them normalised."""
+        names = self.perception.add_labels(labels)
+        self._wanted = list(dict.fromkeys(self._wanted + names))
+        return names
+
+    def reset_perception(self) -> None:
+        self.restart_perception(self._config, self._wanted, ())
+
+    # The third:
+
+    def integrate(self, result: PerceptionResult) -> None:
+        """Put the result into the map. A ViewError leaves out only its view."""
+        try:
+            if result.view:
+                self._add_view(result.view, result.masks)
+        finally:
+            for name, masks in result.late:
+                if name in self.map:
+                    self.map.add_masks(name, masks)
+            if result.groups is not None and self._regroups:
+                self.map.propose_groups(result.groups)
+
+    def correct(self, correction: PoseCorrection) -> None:
+        self._new_corrections[correction.run] = correction
+
+    def apply_corrections(self) -> bool:
+        """Returns whether keyframes moved. It costs a merge of the whole map, so it is done only before an update."""
+        new, self._new_corrections = self._new_corrections, {}
+        usable = {run: correction for run, correction in new.items() if correction.path}
+        self._corrections |= usable
+        return any([self.map.correct_run(run, correction.world_T_camera) for run, correction in usable.items()])  # noqa: C419
+
+    def update(self) -> tuple[SceneObject, ...]:
+        self.apply_corrections()
+        self._objects = self.map.update()
+        return self._objects
+
+    def _add_view(self, view: View, masks: list[Mask]) -> None:
+        if len(self.map) and view.frame != self.map.frame:
+            raise ViewError(f"its pose is in {view.frame!r}, the map in {self.map.frame!r}; start a new map for it")
+        self.map.frame = view.frame
+        if correction := self._corrections.get(view.run):  # the loop closed while the view waited for the models
+            pose = correction.world_T_camera(view.camera, view.stamp_ns)
+            view = view if pose is None else replace(view, world_T_camera=pose)
+        self.map.add(view, masks)
+
+    # All three in turn:
 
     def process(self, view: View) -> list[Mask]:
         """Add a view and return its masks. A ViewError or ModelError leaves it out, and the map whole.
 
         A view without depth or pose waits for its neighbours. The masks are then those of the views that were ready.
         """
+        view = replace(view, frame=self.map.frame)
         usable_depth = view.confidence is not None or self._config.depth in ("auto", "sensor")
         if view.world_T_camera is not None and view.depth_m is not None and usable_depth:
-            return self._map(view)
-        return self._map_ready(self._reconstructor.push(LazyView.of(view)))
+            return self._map_view(view)
+        return self._map_ready(self.reconstructor.push(LazyView.of(view)))
+
+    def run(self, stream: Iterable[LazyView | SkippedView | PoseCorrection]) -> Iterator[tuple[str, Exception | None]]:
+        """Map a recording. Yields each keyframe's name, with the ViewError or ModelError that left it out."""
+        for name, view in _decoded_ahead(self.reconstructor.keyframes(self._views_of(stream))):
+            try:
+                self._map_view(view.result())
+            except (ViewError, ModelError) as error:
+                yield name, error
+            else:
+                yield name, None
 
     def add_labels(self, labels: Iterable[str]) -> None:
         """Look for these names too, also in recent views."""
-        self.map.vocabulary.want(self.perception.add_labels(labels))
+        self.map.vocabulary.want(self.look_for(labels))
 
     def finish(self) -> tuple[SceneObject, ...]:
         """Map the views that wait, take in the LLM's open answers, search earlier views, and return the objects."""
-        if "_reconstructor" in vars(self):
-            self._map_ready(self._reconstructor.flush())
-        self._integrate(lambda: self.perception.catch_up(finish=True))
-        return self.map.update()
+        self._map_ready(self.reconstructor.flush())
+        self.integrate(self.perception.catch_up(finish=True))
+        return self.update()
 
-    def _map(self, view: View) -> list[Mask]:
-        result = self._integrate(lambda: self.perception.process(view, self._objects))
-        if result.view and len(self.map) % _VIEWS_BETWEEN_UPDATES == 0:
-            self._objects = self.map.update()  # tells the proposer what is unexplained or contested
+    def _views_of(self, stream: Iterable[LazyView | SkippedView | PoseCorrection]) -> Iterator[LazyView | SkippedView]:
+        for item in stream:
+            if isinstance(item, PoseCorrection):
+                self.correct(item)
+            else:
+                yield item
+
+    def _map_view(self, view: View) -> list[Mask]:
+        result = self.perceive(view)
+        self.integrate(result)
+        if result.view and self.perception.uses_objects and len(self.map) % _VIEWS_BETWEEN_UPDATES == 0:
+            self.update()
         return result.masks
 
-    def _integrate(self, perceive: Callable[[], PerceptionResult]) -> PerceptionResult:
-        if self.map.vocabulary.given_groups != self._groups:  # the user has regrouped the map
-            self.perception.keep_groups(self.map.vocabulary)
-        try:
-            result = perceive()
-            result.apply(self.map)
-        finally:
-            self._groups = self.map.vocabulary.given_groups
-        return result
-
-    def _map_ready(self, lazy_views: list[LazyView]) -> list[Mask]:
+    def _map_ready(self, keyframes: Iterable[LazyView | SkippedView]) -> list[Mask]:
         masks = []
-        for lazy_view in lazy_views:
+        for keyframe in keyframes:
             try:
-                masks += self._map(lazy_view.read())
+                masks += self._map_view(keyframe.decode())
             except ViewError as error:  # it is an earlier view's, so raising would blame the wrong one
-                logger.warning("skipped view %s: %s", lazy_view.name, error)
+                logger.warning("skipped view %s: %s", keyframe.name, error)
         return masks
+
+
+def _decoded_ahead(keyframes: Iterable[LazyView | SkippedView]) -> Iterator[tuple[str, Future[View]]]:
+    """The next view is decoded while this one is worked on."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting: list[tuple[str, Future[View]]] = []
+        for keyframe in keyframes:
+            waiting.append((keyframe.name, pool.submit(keyframe.decode)))
+            if len(waiting) > 1:
+                yield waiting.pop(0)
+        yield from waiting

@@ -1,5 +1,7 @@
 """Errors whose message is one line that names the cause and the fix."""
 
+import re
+
 
 class Group3DError(Exception):
     """Base of all errors that Group3D raises on purpose."""
@@ -25,3 +27,8 @@ def first_line(error: BaseException, length: int = 300) -> str:
     """Another library's error, cut down to fit into one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:length].rstrip(". ") if lines else type(error).__name__
+
+
+def kind_of(message: str) -> str:
+    """The message without its measurements, so that one problem is reported once."""
+    return re.sub(r"(?<![\w])-?\d[\d.]*", "#", message)

@@ -50,12 +50,3 @@ def prepare_file(path: Path) -> None:
     prepare_folder(path.resolve().parent)
     if path.exists() and not os.access(path, os.W_OK):
         raise InputError(f"cannot write {path}: it is read-only; make it writable, or use a copy")
-
-
-def fingerprint(path: Path) -> tuple[int, ...] | None:
-    """Changes whenever the file is written or replaced."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,26 +16,29 @@ from group3d.config import Config
 from group3d.config.mapping import MapSettings
 from group3d.device import resolve_device
 from group3d.errors import InputError, ViewError
-from group3d.files import fingerprint
 from group3d.fusion import budget
+from group3d.fusion.cluster_index import Identities
 from group3d.fusion.engine import Fusion
-from group3d.fusion.identity import Identities
 from group3d.geometry.camera import checked_depth, checked_rgb
 from group3d.geometry.cloud import colored_cloud
 from group3d.geometry.mask_depth import fit_to_masks
+from group3d.geometry.transforms import motion
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes, OutOfReachError, confidence_image
-from group3d.memory.records import FragmentRecords, KeyframeRecords, ObjectRecords
+from group3d.memory.records import FragmentRecord, KeyframeRecord
 from group3d.query.ground import Grid
 from group3d.query.meaning import Encoder
 from group3d.query.search import Hit, search
 from group3d.snapshot import Snapshot
-from group3d.store.map_file import MapRecords, Summary, read_map, write_map
-from group3d.types import Array, Mask, SceneObject, View
+from group3d.store.contents import Summary
+from group3d.store.map_file import open_map
+from group3d.store.writer import MapState, MapWriter, SavedState
+from group3d.types import Array, LazyView, Mask, SceneObject, View, new_run
 from group3d.vocabulary.scene_vocabulary import Vocabulary
 
 MAX_MASKS = 1_000
 _MAX_STRAYS = 8
+_WORTH_M, _WORTH_RAD = 0.02, math.radians(0.5)  # a correction costs a whole merge
 logger = logging.getLogger(__name__)
 
 
@@ -45,6 +50,8 @@ class SceneMap:
         self._device, self._identities = resolve_device(self.config.device), Identities()
         self._snapshot: Snapshot | None = None
         """The objects, while nothing has changed. A map that was just loaded has them before any merge."""
+        self.keyframes = Keyframes(self.config, self._device)
+        self._fragments = Fragments(self.config, self.keyframes, self._device)
         self.clear()
         self.set_groups(groups)
 
@@ -53,10 +60,11 @@ class SceneMap:
         self.vocabulary = Vocabulary()
         self.views_added, self.unfinished = 0, False
         """Since it was loaded or cleared; whether the recording that was mapped last broke off."""
-        self._own_files: dict[Path, object] = {}
-        """The files that this map goes on from, each with its fingerprint."""
-        self._out_of_reach: list[tuple[View, Sequence[Mask], str]] = []
-        self._remember(None)
+        self._saved: dict[Path, SavedState] = {}
+        """The files that this map goes on from."""
+        self._out_of_reach: list[tuple[View, Sequence[Mask]]] = []
+        self._own_run = new_run()
+        self._remember((), ())
         self.set_groups(())
 
     def __len__(self) -> int:
@@ -66,7 +74,7 @@ class SceneMap:
     def __contains__(self, view_name: str) -> bool:
         return view_name in self._latest
 
-    def add(self, view: View, masks: Sequence[Mask], camera: str = "") -> None:
+    def add(self, view: View, masks: Sequence[Mask]) -> None:
         """Remember a view, as newer than all before, and its masks. A bad view raises ViewError and is left out."""
         if len(masks) > MAX_MASKS:
             raise ViewError(f"it has {len(masks)} masks; keep the best {MAX_MASKS} at most")
@@ -78,37 +86,40 @@ class SceneMap:
             view = fit_to_masks(view, masks)
         self._make_room()
         try:
-            self._add_keyframe(view, masks, camera)
+            self._add_keyframe(view, masks)
         except OutOfReachError:
-            if not self._outvote_first_views(view, masks, camera):
+            if not self._outvote_first_views(view, masks):
                 raise
 
-    def holds(self, view_name: str, stamp_ns: int, world_T_camera: Array | None) -> bool:
-        """Whether this very view is a keyframe."""
-        if (keyframe := self._latest.get(view_name)) is None or world_T_camera is None:
+    def take_up(self, view: LazyView) -> bool:
+        """Whether this very view is a keyframe already, of a recording that broke off. It then joins the view's run."""
+        if (keyframe := self._latest.get(view.name)) is None or view.world_T_camera is None:
             return False
-        same_pose = np.allclose(self.keyframes.world_T_camera(keyframe), world_T_camera, 0, 1e-3)
-        return same_pose and self.keyframes.stamp_ns.array[keyframe] == stamp_ns
+        same_pose = np.allclose(self.keyframes.world_T_camera(keyframe), view.world_T_camera, 0, 1e-3)
+        # A clock's stamp tells a view by itself, and a loop closure may have moved it.
+        if is_same := self.keyframes.stamp_ns.array[keyframe] == view.stamp_ns and (same_pose or view.run != 0):
+            self.keyframes.run.array[keyframe] = view.run or self._own_run
+        return bool(is_same)
 
-    def _outvote_first_views(self, view: View, masks: Sequence[Mask], camera: str) -> bool:
+    def _outvote_first_views(self, view: View, masks: Sequence[Mask]) -> bool:
         """A localisation may start with a wild pose. If more views agree on another place, the map starts there."""
         if not len(self) == self.views_added <= _MAX_STRAYS:
             return False
         here, reach_m = np.asarray(view.world_T_camera), self.keyframes.reach_m
         agreeing = [held for held in self._out_of_reach if np.abs(held[0].world_T_camera - here).max() < reach_m / 2]
-        self._out_of_reach = agreeing = [*agreeing, (view, masks, camera)]
+        self._out_of_reach = agreeing = [*agreeing, (view, masks)]
         if len(agreeing) <= len(self):
             return False
         strays = ", ".join(self.keyframes.names)
         logger.warning("skipped view %s after all, as the next ones agree on a place far away. They are mapped", strays)
-        self.views_added, self._own_files = 0, {}
-        self._remember(None)
+        self.views_added = 0
+        self._remember((), ())
         for held in agreeing:
             self._add_keyframe(*held)
         return True
 
-    def _add_keyframe(self, view: View, masks: Sequence[Mask], camera: str) -> None:
-        keyframe = self._latest[view.name] = self.keyframes.add(view, camera)
+    def _add_keyframe(self, view: View, masks: Sequence[Mask]) -> None:
+        keyframe = self._latest[view.name] = self.keyframes.add(view, view.run or self._own_run)
         self.views_added, self._out_of_reach = self.views_added + 1, []
         self._add_masks(keyframe, masks, confidence_image(view, tuple(self.keyframes.layout.array[keyframe, 1:])))
 
@@ -123,7 +134,9 @@ class SceneMap:
         index, ignores = self.vocabulary.add, self.config.ignores
         masks = [mask for mask in masks if not ignores(mask.label)]
         if new := [mask for mask in masks if not mask.replaces or ignores(mask.replaces.label)]:
-            self._fragments.add(keyframe, new, [index(mask.label) for mask in new], confidence)
+            self._fragments.add(
+                keyframe, new, [index(mask.label) for mask in new], confidence, self._fusion.method.sample
+            )
         for mask in masks:
             if (old := mask.replaces) and not ignores(old.label):
                 self._fragments.rename(keyframe, (index(old.label), old.score), (index(mask.label), mask.score))
@@ -131,6 +144,11 @@ class SceneMap:
     def set_groups(self, groups: Iterable[Iterable[str]]) -> None:
         """Say which names could denote one object. Pinned and forbidden pairs overrule them. Objects keep their ids."""
         self.vocabulary.set_groups(groups, self.config.pin_pairs, self.config.forbid_pairs)
+        self._snapshot, self._merged = None, False
+
+    def propose_groups(self, groups: list[list[str]]) -> None:
+        """A grouper's groups, which place only the names that have come since `set_groups` or loading."""
+        self.vocabulary.propose_groups(groups, self.config.pin_pairs, self.config.forbid_pairs)
         self._snapshot, self._merged = None, False
 
     def update(self) -> tuple[SceneObject, ...]:
@@ -165,7 +183,7 @@ class SceneMap:
     def reconfigure(self, **settings: object) -> None:
         """Change settings that concern merging alone, such as `min_views`, `gate` or `pin_pairs`."""
         config = type(self.config)(**self.config.model_dump(exclude_unset=True) | settings)
-        self.vocabulary.set_groups(self.vocabulary.given_groups, config.pin_pairs, config.forbid_pairs)
+        self.vocabulary.constrain(self.vocabulary.given_groups, config.pin_pairs, config.forbid_pairs)
         self.config = config
         self._restart_fusion()
 
@@ -177,6 +195,16 @@ class SceneMap:
                 f"the map has none of these views, such as {next(iter(world_T_camera))!r}; check the names"
             )
         self.move_keyframes(known)
+
+    def correct_run(self, run: int, world_T_camera: Callable[[str, int], Array | None]) -> bool:
+        """Move a run's keyframes to the poses for their cameras and stamps, if one would move enough to matter."""
+        keyframes, indices = self.keyframes, np.flatnonzero(self.keyframes.run.array == run).tolist()
+        poses = {i: world_T_camera(keyframes.cameras[i], int(keyframes.stamp_ns.array[i])) for i in indices}
+        known = {index: pose for index, pose in poses.items() if pose is not None}
+        steps = (motion(keyframes.world_T_camera(index), pose) for index, pose in known.items())
+        if matters := any(distance_m > _WORTH_M or angle_rad > _WORTH_RAD for distance_m, angle_rad in steps):
+            self.move_keyframes(known)
+        return matters
 
     def move_keyframes(self, world_T_camera: Mapping[int, Array]) -> None:
         """`correct_poses` by position in `keyframes`. One bad pose raises ViewError and changes nothing."""
@@ -197,54 +225,46 @@ class SceneMap:
         """Each keyframe's world_T_camera, oldest first."""
         return self.keyframes.world_T_camera()
 
-    def save(self, path: str | PathLike[str], back_up: bool = False) -> Path | None:
-        """Write all that is needed to go on. Whatever happens meanwhile, `path` holds the old map or the new one.
+    def save(self, file: str | PathLike[str] | MapWriter, back_up: bool = False) -> Path | None:
+        """Write all that is needed to go on. Whatever happens meanwhile, the file holds the old map or the new one.
 
         With `back_up`, a map there that this one does not go on from is copied first, and the copy is returned.
         """
-        path = Path(path)
-        vocabulary, everything = self.vocabulary, np.arange(len(self))
-        snapshot = self.snapshot() if self._snapshot or self._merged else None  # saving merges nothing
+        if not isinstance(file, MapWriter):
+            with closing(MapWriter(Path(file))) as writer:
+                return self.save(writer, back_up)
         summary = Summary(
             frame=self.frame,
             settings=self.config.model_dump(include=set(MapSettings.model_fields)),
             next_id=self._identities.next_id,
-            names=vocabulary.names,
-            wanted=vocabulary.wanted,
-            groups=vocabulary.given_groups,
-            objects=list(snapshot.objects) if snapshot else None,
+            names=self.vocabulary.names,
+            wanted=self.vocabulary.wanted,
+            groups=self.vocabulary.given_groups,
+            origin_m=self.keyframes.origin_m.tolist(),
             unfinished=self.unfinished,
         )
-        objects = ObjectRecords.of([snapshot.geometry[item.id] for item in snapshot.objects] if snapshot else [])
-        records = MapRecords(summary, *self._records(everything, np.arange(len(self._fragments))), objects)
-        backup = write_map(path, records, back_up and self._own_files.get(path.resolve()) != fingerprint(path))
-        self._own_files[path.resolve()] = fingerprint(path)
+        snapshot = self.snapshot() if self._snapshot or self._merged else None  # saving merges nothing
+        objects = {item.id: (item, snapshot.geometry[item.id]) for item in snapshot.objects} if snapshot else None
+        state, path = MapState(summary, self.keyframes, self._fragments, objects), file.path.resolve()
+        self._saved[path], backup = file.write(state, self._saved.get(path), back_up)
         return backup
 
     @classmethod
     def load(cls, path: str | PathLike[str], config: Config | None = None) -> SceneMap:
         """A saved map, with its own settings but for those that were set in `config`."""
         path, config = Path(path), config or Config()
-        as_read, records, ignoring = fingerprint(path), read_map(path), "ignored_labels" in config.model_fields_set
-        # The map's settings alone, so that a file can choose no model and no server.
-        saved = {name: value for name, value in records.summary.settings.items() if name in MapSettings.model_fields}
-        config = type(config)(**saved | config.model_dump(exclude_unset=True))
-        scene = cls(config, records.summary.groups, records.summary.frame)
-        scene._identities.next_id, scene.vocabulary.wanted = records.summary.next_id, records.summary.wanted
-        for name in records.summary.names:
-            scene.vocabulary.add(name)
-        scene._remember((records.keyframes, records.fragments))
-        scene.unfinished = records.summary.unfinished
-        ignored = [index for index, name in enumerate(records.summary.names) if ignoring and config.ignores(name)]
-        if (unwanted := np.isin(records.fragments.label, ignored)).any():
-            scene._remember(scene._records(np.arange(len(scene)), np.flatnonzero(~unwanted)))
-            return scene
-        if config.max_keyframes >= len(scene):  # else it is about to lose much of what the file holds
-            scene._own_files[path.resolve()] = as_read
-        as_saved = type(config)(**config.model_dump(exclude_unset=True) | saved)
-        if (objects := records.summary.objects) is not None and config == as_saved:
-            places = dict(zip((item.id for item in objects), records.objects.geometry(), strict=True))
-            scene._snapshot = Snapshot(tuple(objects), scene.vocabulary.group_names(), places)
+        with open_map(path) as contents:
+            summary, ignored = contents.summary, contents.ignored_labels(config)
+            scene = cls(contents.config(config), frame=summary.frame)
+            scene.vocabulary, scene.keyframes.origin_m = contents.vocabulary(scene.config), np.array(summary.origin_m)
+            scene._remember(contents.keyframes, (each for each in contents.fragments if each.label not in ignored))
+        scene._identities.next_id, scene.unfinished = summary.next_id, summary.unfinished
+        scene._snapshot = contents.snapshot(config)
+        # A map that is about to lose much of what the file holds does not go on from it.
+        is_whole = not ignored and len(scene) <= scene.config.max_keyframes
+        states = scene.keyframes.mutable_state(), scene._fragments.mutable_state()
+        objects = None if contents.objects is None else {pair[0].id: pair for pair in contents.objects}
+        scene._saved[path.resolve()] = SavedState(summary.revision, *states, objects) if is_whole else SavedState()
         return scene
 
     def _make_room(self) -> None:
@@ -252,23 +272,23 @@ class SceneMap:
         crowd, count = budget.surplus(self.keyframes.map_T_camera.array[:, :3, 3], self.config.max_keyframes)
         if count:
             self._merge()
+            keyframes, fragments, fusion = self.keyframes, self._fragments, self._fusion
             if kept := budget.survivors(
-                crowd, count, self._fusion.cluster_index, self.keyframes, self._fragments, self.config
+                crowd, count, fusion.cluster_index, keyframes, fragments, fusion.method.kept_sightings
             ):
-                self._remember(self._records(*kept))
+                self._remember(map(keyframes.record, kept[0]), map(fragments.record, kept[1]))
         if len(self) >= self.config.max_keyframes:
             raise ViewError(f"the map is full: its objects need all {len(self)} keyframes; raise max_keyframes")
 
-    def _records(self, keyframes: Array, fragments: Array) -> tuple[KeyframeRecords, FragmentRecords]:
-        return self.keyframes.records(keyframes), self._fragments.records(fragments, keyframes)
-
-    def _remember(self, records: tuple[KeyframeRecords, FragmentRecords] | None) -> None:
-        """Replace the memories."""
+    def _remember(self, keyframe_records: Iterable[KeyframeRecord], fragment_records: Iterable[FragmentRecord]) -> None:
+        """Replace the memories. Their origin stays, and their ids go on counting."""
         keyframes = Keyframes(self.config, self._device)
         fragments = Fragments(self.config, keyframes, self._device)
-        if records:
-            keyframes.restore(records[0])
-            fragments.restore(records[1])
+        keyframes.origin_m, keyframes.next_id = self.keyframes.origin_m, self.keyframes.next_id
+        fragments.next_id = self._fragments.next_id
+        for record in keyframe_records:
+            keyframes.append(record)
+        fragments.extend(fragment_records)
         self.keyframes, self._fragments = keyframes, fragments
         self._latest = {name: index for index, name in enumerate(keyframes.names)}
         self._restart_fusion()

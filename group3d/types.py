@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +33,16 @@ class View:
     """4 x 4, from the optical frame (z forward, x right, y down) to the world."""
     confidence: Array | None = None
     """For estimated depth, how far each of its pixels can be trusted, in [0, 1]. None for a sensor's."""
+    frame: str = "map"
+    """The world frame of its pose."""
+    camera: str = ""
+    run: int = 0
+    """A stretch with one clock and one localisation. 0 is the map's own, which is new each time that it is opened."""
+
+
+def new_run() -> int:
+    """A run's id is random, as maps of different days and robots may meet."""
+    return 1 + secrets.randbits(62)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,21 +58,29 @@ class LazyView:
     role: Literal["keyframe", "support", "undecided"] = "keyframe"
     """`support` only helps to estimate depth or poses. `undecided` becomes a keyframe by motion, once it has a pose."""
     frame: str = "map"
-    """The world frame of its pose."""
     camera: str = ""
+    run: int = 0
 
     @classmethod
     def of(cls, view: View) -> LazyView:
-        return cls(view.name, view.stamp_ns, view.world_T_camera, view.depth_m is not None, lambda: view)
+        known = view.name, view.stamp_ns, view.world_T_camera, view.depth_m is not None
+        return cls(*known, lambda: view, "keyframe", view.frame, view.camera, view.run)
 
-    @classmethod
-    def unusable(cls, name: str, cause: str) -> LazyView:
-        """A keyframe that can only be skipped, so that it is counted and reported like any other."""
+    def decode(self) -> View:
+        """What `read` gives, with its frame, camera and run."""
+        return replace(self.read(), frame=self.frame, camera=self.camera, run=self.run)
 
-        def read() -> View:
-            raise ViewError(cause)
 
-        return cls(name, 0, np.eye(4), True, read)
+@dataclass(frozen=True)
+class SkippedView:
+    """A keyframe that cannot be used. It travels with the others, to be counted and reported where they are."""
+
+    name: str
+    cause: str
+    role: Literal["keyframe"] = "keyframe"
+
+    def decode(self) -> View:
+        raise ViewError(self.cause)
 
 
 class Mask:

@@ -23,14 +23,13 @@ from rich.progress import Progress
 
 from group3d.config import Config
 from group3d.errors import Group3DError
-from group3d.files import prepare_file
 from group3d.output.floor_plan import floor_plan
 from group3d.output.results import print_objects, write_file, write_objects
 from group3d.recordings.formats import open_recording, read_views
 from group3d.scene_map import SceneMap
 from group3d.signals import interrupt_once, on_stop_signals
 from group3d.store.backups import back_up
-from group3d.store.map_file import check_replaceable
+from group3d.store.writer import MapWriter
 from group3d.types import SceneObject
 from group3d_ros.player import TOPICS, Player, scene_object
 from group3d_ros.srv import MapFile
@@ -109,10 +108,10 @@ def check_result(objects: Sequence[SceneObject], is_plain_sample: bool) -> None:
 
 def _start_anew(map_path: Path) -> None:
     """The node would go on from a map that is there."""
-    prepare_file(map_path)
-    if check_replaceable(map_path):
-        print(f"The earlier map is kept as {back_up(map_path)}")
-    map_path.unlink(missing_ok=True)
+    with contextlib.closing(MapWriter(map_path)) as writer:
+        if writer.holds_keyframes():
+            print(f"The earlier map is kept as {back_up(map_path)}")
+        map_path.unlink(missing_ok=True)
 
 
 def demo(

@@ -24,6 +24,7 @@ from group3d.config import LIVE_SETTINGS, NodeConfig
 from group3d.errors import Group3DError, first_line
 from group3d.signals import interrupt_once, on_stop_signals
 from group3d_ros import services
+from group3d_ros.outputs.diagnostics import status_message
 from group3d_ros.parameters import Parameters
 from group3d_ros.status import Status
 
@@ -53,7 +54,7 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
     """Configuring loads the map, and the models unless `models` are given. Activating subscribes to the camera."""
 
     def __init__(self, models: Models | None = None, **options: Any) -> None:
-        super().__init__("group3d", **options)
+        super().__init__("group3d", automatically_declare_parameters_from_overrides=True, **options)
         self._given_models = models
         self._mapper: Mapper | None = None
         self._status = Status(self.get_logger().warning, self.get_logger().info)
@@ -116,7 +117,7 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
 
     def _report(self) -> None:
         if self._mapper and self._mapper.active:
-            status = self._status.message(self.get_fully_qualified_name(), self._mapper.gauges())
+            status = status_message(self.get_fully_qualified_name(), self._status.report(self._mapper.gauges()))
             header = Header(stamp=self.get_clock().now().to_msg())
             self._diagnostics.publish(DiagnosticArray(header=header, status=[status]))
 

@@ -38,11 +38,6 @@ def _ros_value(value: Any) -> Any:
     return (list(value) or [""]) if isinstance(value, tuple) else value
 
 
-def overrides(node: Node) -> dict[str, Any]:
-    """The values from the command line and parameter files."""
-    return {name: entry.value for name, entry in node._parameter_overrides.items()}
-
-
 def _checked(values: dict[str, Any]) -> NodeConfig:
     for name, value in values.items():
         # ROS's YAML makes one such text of names on several lines.
@@ -59,9 +54,12 @@ class Parameters:
     def __init__(self, node: Node) -> None:
         """Raises ConfigError for a bad override. ROS itself would pass over a misspelt name in silence."""
         self._node, self.showing = node, False
-        self.chosen = {name: value for name, value in overrides(node).items() if not name.startswith(ROS_PARAMETERS)}
+        given = node.get_parameters_by_prefix("")  # the node has declared its overrides, and nothing else yet
+        self.chosen = {name: entry.value for name, entry in given.items() if not name.startswith(ROS_PARAMETERS)}
         _checked(self.chosen)
         for name, field in NodeConfig.model_fields.items():
+            if name in self.chosen:
+                node.undeclare_parameter(name)
             node.declare_parameter(name, _ros_value(field.default), _descriptor(name, field))
 
     def read(self, **changes: Any) -> NodeConfig:

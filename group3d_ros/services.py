@@ -1,4 +1,4 @@
-"""The services. Those that need the map's thread wait for it without holding up the executor."""
+"""The services. Those that need the pipeline wait for it without holding up the executor."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from std_srvs.srv import Trigger
 
 from group3d.errors import first_line
 from group3d_ros.srv import AddLabels, MapFile, Query
+from group3d_ros.threads.commands import Command, Load, Reset, Save
 
 if TYPE_CHECKING:
     from group3d_ros.mapper import Mapper
 
 
-async def _on_map_thread(mapper: Mapper, job: Callable[[], str]) -> str:
-    done, result = Future(executor=mapper.executor), mapper.map_thread.call(job)
-    result.add_done_callback(lambda _: (done.set_result(None), mapper.executor.wake()))
-    await done
-    return str(result.result())
+async def _done(mapper: Mapper, command: Command) -> str:
+    executor, answer = mapper.node.executor, mapper.pipeline.send(command)
+    answered = Future(executor=executor)
+    answer.add_done_callback(lambda _: (answered.set_result(None), executor.wake()))
+    await answered
+    return answer.result()
 
 
 async def _query(mapper: Mapper, request: Any, response: Any) -> str:
@@ -29,28 +31,27 @@ async def _query(mapper: Mapper, request: Any, response: Any) -> str:
     response.hits = mapper.query(request.text, near, request.limit or 10)
     if response.hits:
         return ""
-    return "nothing in the map answers to that" + ("" if mapper.workers.encoder else "; only names are understood now")
+    names_only = "" if mapper.pipeline.perception.encoder else "; only names are understood now"
+    return f"nothing in the map answers to that{names_only}"
 
 
 async def _add_labels(mapper: Mapper, request: Any, response: Any) -> str:
-    mapper.workers.add_labels(list(request.labels))
+    mapper.add_labels(list(request.labels))
     return ""
 
 
 async def _save_map(mapper: Mapper, request: Any, response: Any) -> str:
-    path = mapper.map_thread.storage.named(request.name)
-    return await _on_map_thread(mapper, lambda: mapper.map_thread.save(path))
+    return await _done(mapper, Save(mapper.storage.named(request.name)))
 
 
 async def _load_map(mapper: Mapper, request: Any, response: Any) -> str:
-    path = mapper.map_thread.storage.named(request.name)
-    message = await _on_map_thread(mapper, lambda: mapper.map_thread.load(path))
+    message = await _done(mapper, Load(mapper.storage, mapper.storage.named(request.name), mapper.pipeline.map.config))
     mapper.show_settings()
     return message
 
 
 async def _reset(mapper: Mapper, request: Any, response: Any) -> str:
-    return await _on_map_thread(mapper, mapper.map_thread.reset)
+    return await _done(mapper, Reset())
 
 
 def offer(node: Node, current: Callable[[], Mapper | None]) -> None:

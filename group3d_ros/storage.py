@@ -9,8 +9,9 @@ from pathlib import Path
 
 from group3d.config import NodeConfig
 from group3d.errors import ConfigError, InputError
-from group3d.files import prepare_file, prepare_folder
+from group3d.files import prepare_folder
 from group3d.scene_map import SceneMap
+from group3d.store.writer import MapWriter
 
 
 class Storage:
@@ -19,11 +20,14 @@ class Storage:
         self.path = Path(config.map_path).expanduser() if config.map_path else None
         self._folder = Path(config.map_folder).expanduser() if config.map_folder else self.path and self.path.parent
         self.unsaved, self._saved_s = False, time.monotonic()
+        self._writer = MapWriter(self.path) if self.path else None
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
 
     def open(self, config: NodeConfig) -> SceneMap:
         """The map at `map_path`, or a new one."""
-        if self.path:
-            prepare_file(self.path)
         if self.path and self.path.exists():
             return self.load(self.path, config)
         return SceneMap(config, frame=config.map_frame)
@@ -49,7 +53,8 @@ class Storage:
 
     def save(self, scene: SceneMap, path: Path) -> str:
         """Returns a remark on the map that was there, if that was another."""
-        if backup := scene.save(path, back_up=True):
+        is_own = self._writer and path.resolve() == self._writer.path.resolve()
+        if backup := scene.save(self._writer if self._writer and is_own else path, back_up=True):
             self._inform(f"the earlier {path.name} is kept as {backup}")
         return f"; the earlier map is kept as {backup.name}" if backup else ""
 

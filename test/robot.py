@@ -1,6 +1,7 @@
 """What a robot publishes of the painted rooms: messages, the views made of them, and bags. None of it needs ROS."""
 
 import struct
+from dataclasses import replace
 from types import SimpleNamespace
 
 import cv2
@@ -8,11 +9,14 @@ import numpy as np
 from rosbags import rosbag1, rosbag2
 
 from group3d import Config
+from group3d.camera.clock import Clock
 from group3d.camera.feed import CameraFeed, Listener
+from group3d.camera.loop_closure import LoopClosure
 from group3d.camera.packets import TF_KINDS, Packet, stamp_ns, typestore
 from group3d.camera.pose_source import BODY_T_OPTICAL
 from group3d.camera.transform_tree import TransformTree
 from group3d.geometry.transforms import quaternion_of
+from group3d.types import LazyView
 
 MS = 1_000_000
 START = 1_700_000_000 * 10**9
@@ -169,27 +173,41 @@ def timed(messages):
 
 def run(messages, only=None, **settings):
     """What one camera's feed makes of the messages."""
-    config, heard = Config(**settings), SimpleNamespace(lazy_views=[], skipped=[], warnings=[], notes=[], track=[])
-    listener = Listener(
-        heard.lazy_views.append,
-        lambda _, cause: heard.skipped.append(cause),
-        heard.warnings.append,
-        heard.notes.append,
-        lambda *tracked: heard.track.append(tracked),
-    )
-    tree, topics = TransformTree(config.max_pose_gap_s), {topic for topic, *_ in messages}
-    heard.feed = feed = CameraFeed(config, tree, listener, "camera_pose", only=only)
+    config, heard, clock = Config(**settings), SimpleNamespace(stream=[], skipped=[], warnings=[], notes=[]), Clock()
+    skip = lambda _, cause: heard.skipped.append(cause)  # noqa: E731
+    listener = Listener(heard.stream.append, skip, heard.warnings.append, heard.notes.append)
+    loop_closure, topics = LoopClosure(config, clock, heard.warnings.append), {topic for topic, *_ in messages}
+    loop_closure.transforms = tree = TransformTree(config.max_pose_gap_s, clock)
+    heard.feed = feed = CameraFeed(config, tree, clock, loop_closure, listener, "camera_pose", only=only)
     feed.depth_published, feed.pose_source.published = "depth" in topics, "camera_pose" in topics
     for now, topic, message in timed(messages):
+        packet = Packet(topic, message.__msgtype__, serialised(message), now)
         if topic.startswith("tf"):
             tree.add(message.transforms[0], topic == "tf_static")
+        elif topic == "corrected_path":
+            heard.stream.append(loop_closure.receive(packet))
         else:
-            role = "pose" if topic in ("camera_pose", "odom") else topic.removesuffix("_rect")
-            feed.add(role, Packet(topic, message.__msgtype__, serialised(message), now))
+            feed.add("pose" if topic in ("camera_pose", "odom") else topic.removesuffix("_rect"), packet)
         feed.advance(now)
     feed.advance(None)
+    heard.lazy_views = [item for item in heard.stream if isinstance(item, LazyView)]
     heard.keyframes = [lazy_view for lazy_view in heard.lazy_views if lazy_view.role == "keyframe"]
     return heard
+
+
+def drifting_laps(recording):
+    """Two laps with TF, the second 0.8 m off, and the camera's true pose at each stamp."""
+    views, drift = [view for view, _ in recording], np.eye(4)
+    drift[:2, 3] = 0.6, -0.5
+    given = views + [replace(view, world_T_camera=drift @ view.world_T_camera) for view in views]
+    return drive(given, "tf", 300), [(START + 300 * MS * i, view.world_T_camera) for i, view in enumerate(views * 2)]
+
+
+def slam_path(camera_poses, in_frame=None):
+    """Of the base, or of the frame that has this pose in it."""
+    camera_T_frame = np.linalg.inv(BASE_T_CAMERA) @ (np.eye(4) if in_frame is None else in_frame)
+    poses = [pose(matrix @ camera_T_frame, stamp) for stamp, matrix in camera_poses]
+    return make("nav/Path", header=header(camera_poses[-1][0], "map"), poses=poses)
 
 
 def write_bag(path, messages, form="mcap", compression=None):

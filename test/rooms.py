@@ -44,6 +44,12 @@ def look_at(position, target):
     return pose
 
 
+def transform(yaw, shift_m):
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = Rotation.from_euler("z", yaw).as_matrix(), shift_m
+    return matrix
+
+
 def orbit(count, radius_m=2.8):
     angles = np.linspace(0, 2 * np.pi, count, endpoint=False) + 0.1
     return [look_at((radius_m * np.cos(a), radius_m * np.sin(a), 1.6), (0, 0, 0.4)) for a in angles]

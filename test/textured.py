@@ -10,6 +10,7 @@ from scipy.ndimage import map_coordinates
 from group3d.depth.scale import resampled
 from group3d.errors import ViewError
 from group3d.geometry.camera import sample_points
+from group3d.types import SkippedView
 
 _NOISE = np.random.default_rng(0).random((64, 64, 64))
 
@@ -37,9 +38,10 @@ def outcomes(reconstructor, lazy_views):
     ready = [keyframe for lazy_view in lazy_views for keyframe in reconstructor.push(lazy_view)] + reconstructor.flush()
     results = []
     for lazy_view in ready:
-        assert lazy_view.role == "keyframe" and lazy_view.has_depth and lazy_view.world_T_camera is not None
+        if not isinstance(lazy_view, SkippedView):
+            assert lazy_view.role == "keyframe" and lazy_view.has_depth and lazy_view.world_T_camera is not None
         try:
-            results.append(lazy_view.read())
+            results.append(lazy_view.decode())
         except ViewError as error:
             results.append(str(error))
     return results

@@ -10,14 +10,16 @@ import numpy as np
 
 from group3d.camera.calibration import Calibration, names_rectified
 from group3d.camera.capture import ALIGN, Capture, Depth
+from group3d.camera.clock import Clock
 from group3d.camera.keyframe_selection import Candidate, KeyframeChooser
+from group3d.camera.loop_closure import LoopClosure
 from group3d.camera.packets import Packet
 from group3d.camera.pairing import CameraInfos, Pair, Pairing, Stamped
 from group3d.camera.pose_source import PoseSource
-from group3d.camera.transform_tree import JustMissed, NotYet, TransformSource
+from group3d.camera.transform_tree import TransformSource
 from group3d.config import Config
 from group3d.errors import ViewError
-from group3d.geometry.motion import CLOCK_JUMP_NS
+from group3d.geometry.trajectory import JustMissed, NotYet
 from group3d.types import Array, LazyView
 
 PATIENCE_NS = 3_000_000_000
@@ -34,8 +36,6 @@ class Listener:
     skip: Callable[[str, str], None]
     warn: Callable[[str], object]
     inform: Callable[[str], object]
-    track: Callable[[str, int, Array], None] | None = None
-    """Hears the camera, stamp and pose of every image that has one, keyframe or not."""
 
 
 class CameraFeed:
@@ -47,7 +47,9 @@ class CameraFeed:
     def __init__(
         self,
         config: Config,
-        frames: TransformSource | None,
+        transforms: TransformSource | None,
+        clock: Clock,
+        loop_closure: LoopClosure,
         listener: Listener,
         pose_topic: str,
         index: int = 0,
@@ -55,13 +57,13 @@ class CameraFeed:
     ) -> None:
         self._config = config = config.model_copy(update=_FIRST_CAMERA_ONLY if index else {})
         self._listener, self._only, self._suffix = listener, only, f"_{index + 1}" if index else ""
-        self.pose_source = PoseSource(config, frames, pose_topic)
-        self.chooser = KeyframeChooser(config, listener.emit, listener.skip)
-        self.pairing, self._max_skew_s = Pairing(), config.max_skew_s
+        self.pose_source = PoseSource(config, transforms, pose_topic, clock)
+        self.chooser = KeyframeChooser(config, self._emit, listener.skip)
+        self.pairing, self._max_skew_s = Pairing(clock), config.max_skew_s
         self.depth_published = False
         self.camera, self.posed_ns = "", 0
         """The frame, and the stamp, of the last view."""
-        self._camera_T_image: Array = np.eye(4)
+        self._clock, self._run, self._loop_closure = clock, clock.run, loop_closure
         self._infos, self._depth_infos = CameraInfos(), CameraInfos()
         self._last: Stamped | None = None
         self._sources: dict[str, str] = {}
@@ -105,10 +107,6 @@ class CameraFeed:
         if now_ns is None or (self._last and now_ns - self._last.packet.received_ns > _IDLE_NS):
             self.chooser.flush()
 
-    def frame_T_camera(self, frame: str) -> Array:
-        """The mount of the views' optical frame as of the last view, or ViewError."""
-        return self.pose_source.mount(frame, self.camera, self.posed_ns) @ self._camera_T_image
-
     def _name(self, image: Stamped) -> str:
         return f"{image.stamp_ns}{self._suffix}"
 
@@ -121,12 +119,25 @@ class CameraFeed:
         if last and image.stamp_ns == last.stamp_ns:  # unstamped images would all get one pose
             self._skip(image, "it has the stamp of the image before; make the driver stamp each image")
             return
-        if last and image.stamp_ns < last.stamp_ns - CLOCK_JUMP_NS:
-            self._listener.inform("the clock jumped back: the buffers restart, and the map stays")
-            self.advance(None)
-            self.pairing.rewind(image.stamp_ns)
-            self.pose_source.rewind(image.stamp_ns)
+        self._run = self._clock.run_of_image(self._suffix, image.stamp_ns, self._finish_run)
         self.pairing.add_image(image, self._only is not None and self._name(image) in self._only)
+
+    def _finish_run(self) -> None:
+        self._listener.inform("the clock jumped back: the buffers restart, and the map stays")
+        self.advance(None)
+
+    def _emit(self, lazy_view: LazyView) -> None:
+        if lazy_view.role == "keyframe":
+            self._loop_closure.add_keyframe(lazy_view)
+        self._listener.emit(lazy_view)
+
+    def _mount(self, calibration: Calibration) -> Array | None:
+        """Of the last view, in the frame of the SLAM's path."""
+        try:
+            mount = self.pose_source.mount(self._loop_closure.frame, self.camera, self.posed_ns)
+        except ViewError:
+            return None
+        return mount if calibration.camera_T_image is None else mount @ calibration.camera_T_image
 
     def _offer(self, pair: Pair, final: bool) -> None:
         config, image = self._config, pair.image
@@ -142,11 +153,10 @@ class CameraFeed:
         has_depth = config.depth in ("auto", "sensor") and bool(depth or flaw)
         self._note("depth values", depth.packet.topic if depth and has_depth else "" if flaw else "the images", camera)
         self.camera, self.posed_ns = camera, image.stamp_ns
-        self._camera_T_image = np.eye(4) if calibration.camera_T_image is None else calibration.camera_T_image
-        if self._listener.track and pose is not None:
-            self._listener.track(camera, image.stamp_ns, pose)
         capture = Capture(self._name(image), image.stamp_ns, image.packet, calibration, depth, pose, flaw)
-        lazy_view = LazyView(capture.name, image.stamp_ns, pose, has_depth, capture.decode, "keyframe", world, camera)
+        known = capture.name, image.stamp_ns, pose, has_depth
+        lazy_view = LazyView(*known, capture.decode, "keyframe", world, camera, self._run)
+        self._loop_closure.add_pose(lazy_view, self._mount(calibration))
         if self._only is None:
             self.chooser.offer(Candidate(lazy_view, capture.quality))
         elif pair.wanted:

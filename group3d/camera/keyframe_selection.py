@@ -44,7 +44,7 @@ class KeyframeChooser:
         self._period_ns = round(0.9e9 / config.support_rate_hz)  # leaves room for jitter at exactly that rate
 
     def reopen(self) -> None:
-        """Take the next frame wherever it is. Any thread may call this."""
+        """Take the next frame wherever it is."""
         self._keyframe = None
 
     def offer(self, candidate: Candidate) -> None:

@@ -14,6 +14,12 @@ INFO, ODOMETRY = "sensor_msgs/msg/CameraInfo", "nav_msgs/msg/Odometry"
 POSE, POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseStamped", "geometry_msgs/msg/PoseWithCovarianceStamped"
 TRANSFORM = "geometry_msgs/msg/TransformStamped"
 TF_KINDS = ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage")
+PATH, RTABMAP_GRAPH, RTABMAP_INFO = "nav_msgs/msg/Path", "rtabmap_msgs/msg/MapGraph", "rtabmap_msgs/msg/Info"
+# Of RTAB-Map's messages only the first fields, which its releases share.
+_DEFINITIONS = dict.fromkeys(TF_KINDS, "geometry_msgs/TransformStamped[] transforms") | {
+    RTABMAP_GRAPH: "Header header\ngeometry_msgs/Transform map_to_odom\nint32[] poses_id\ngeometry_msgs/Pose[] poses",
+    RTABMAP_INFO: "Header header\nint32 ref_id",
+}
 
 
 @cache
@@ -22,9 +28,9 @@ def typestore(ros1: bool) -> Any:
     from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
-    for kind in TF_KINDS:
+    for kind, definition in _DEFINITIONS.items():
         if kind not in store.types:
-            store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", kind))
+            store.register(get_types_from_msg(definition, kind))
     return store
 
 
@@ -37,9 +43,16 @@ class Packet:
     ros1: bool = False
 
     def open(self) -> Any:
-        """The message, or ViewError. Bytes after its end are allowed, as some writers pad."""
+        """The message, or ViewError."""
+        return self._first(self.kind)
+
+    def header(self) -> Any:
+        return self._first("std_msgs/msg/Header")
+
+    def _first(self, kind: str) -> Any:
+        """rosbags' own `deserialize_cdr` refuses bytes after the end, which is where padding and further fields lie."""
         store, data = typestore(self.ros1), memoryview(self.data)
-        form = store.get_msgdef(self.kind)
+        form = store.get_msgdef(kind)
         try:
             if self.ros1:
                 return form.deserialize_ros1(data, 0, form.cls, store)[0]

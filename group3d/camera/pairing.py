@@ -7,12 +7,13 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from group3d.camera.clock import Clock
 from group3d.camera.packets import Packet, frame_name, stamp_ns
-from group3d.geometry.motion import CLOCK_JUMP_NS
 
 WAITING_IMAGES = 64
 WAITING_BYTES = 200_000_000
 _DEPTHS = 30
+_OTHER_CLOCK_NS = 10_000_000_000
 _STAMP_END = 12  # bytes into a message with a header, in ROS 1 and ROS 2 alike
 _SAME_FRAME_NS = 10_000_000  # depth this little before an image is not bettered by the next
 
@@ -45,7 +46,7 @@ class CameraInfos:
     def at(self, stamp: int) -> Stamped | None:
         """The one in force at the stamp. One that is stamped by another clock is always in force."""
         changes = self._changes
-        if not changes or changes[-1].stamp_ns > stamp + 10 * CLOCK_JUMP_NS:
+        if not changes or changes[-1].stamp_ns > stamp + _OTHER_CLOCK_NS:
             return changes[-1] if changes else None
         return next((info for info in reversed(changes) if info.stamp_ns <= stamp + _SAME_FRAME_NS), changes[0])
 
@@ -71,7 +72,8 @@ class Pair:
 class Pairing:
     """Its owner takes pairs from the front of `waiting`. When that is full, it is thinned where it is densest."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self.waiting: deque[Pair] = deque()
         self._depths: deque[Stamped] = deque(maxlen=_DEPTHS)
         self._newest: tuple[int, int] | None = None  # when the last image came, and its stamp
@@ -87,16 +89,12 @@ class Pairing:
             del self.waiting[min(spare, key=lambda i: stamps[i + 1] - stamps[i - 1])]
 
     def add_depth(self, depth: Stamped) -> None:
-        self.rewind(depth.stamp_ns)
+        self._clock.before_buffering(depth.stamp_ns, self._depths.clear)
         self._depths.append(depth)
         self._note_lead()
         for pair in self.waiting:
             if not pair.settled:
                 self._match(pair)
-
-    def rewind(self, stamp: int) -> None:
-        if self._depths and stamp < self._depths[-1].stamp_ns - CLOCK_JUMP_NS:
-            self._depths.clear()
 
     @property
     def full(self) -> bool:

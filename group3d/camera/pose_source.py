@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from group3d.camera.clock import Clock
 from group3d.camera.packets import frame_name, stamp_ns
-from group3d.camera.transform_tree import NotYet, StampedPose, Trajectory, TransformSource
+from group3d.camera.transform_tree import Link, MessagePose, TransformSource
 from group3d.config.inputs import InputSettings
 from group3d.errors import ViewError
+from group3d.geometry.trajectory import NotYet
 from group3d.types import Array
 
 BODY_T_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])  # REP 103
@@ -23,11 +25,11 @@ class Location(NamedTuple):
 
 
 class PoseSource:
-    """`frames` is None where there is no TF. Its owner says whether the pose topic is `published`."""
+    """`transforms` is None where there is no TF. Its owner says whether the pose topic is `published`."""
 
-    def __init__(self, config: InputSettings, frames: TransformSource | None, topic: str) -> None:
-        self._config, self._frames = config, frames
-        self._poses = Trajectory(topic, config.max_pose_gap_s)
+    def __init__(self, config: InputSettings, transforms: TransformSource | None, topic: str, clock: Clock) -> None:
+        self._config, self._transforms = config, transforms
+        self._poses = Link(topic, config.max_pose_gap_s, clock)
         self._axes = BODY_T_OPTICAL if config.camera_axes == "body" else np.eye(4)
         self.published, self._optical = False, config.camera_axes != "auto"
 
@@ -42,12 +44,7 @@ class PoseSource:
         if not child and hasattr(message, "child_frame_id"):
             child = frame_name(message.child_frame_id) or self._config.base_frame
         world = frame_name(message.header.frame_id) or self._config.map_frame
-        self._poses.add(StampedPose(stamp_ns(message.header), position, rotation), world, child)
-
-    def rewind(self, stamp: int) -> None:
-        self._poses.rewind(stamp)
-        if self._frames:
-            self._frames.rewind(stamp)
+        self._poses.receive(MessagePose(stamp_ns(message.header), position, rotation), world, child)
 
     def locate(self, camera: str, stamp: int) -> Location:
         """The optical frame's pose, or ViewError."""
@@ -83,14 +80,14 @@ class PoseSource:
         return body @ BODY_T_OPTICAL
 
     def _lookup(self, target: str, source: str, stamp: int) -> Array:
-        if self._frames is None:
+        if self._transforms is None:
             raise NotYet(
                 f"it needs TF from {target!r} to {source!r}, but tf2_ros or tf_transformations is not installed; "
                 "install them, or publish camera_pose and aligned depth"
             )
         if not source:
             raise ViewError("the image has no frame_id to look up in TF; set camera_frame")
-        return self._frames.lookup(target, source, stamp)
+        return self._transforms.lookup(target, source, stamp)
 
     def _check_axes(self, world_T_camera: Array, camera: str, source: str) -> None:
         """A body frame has z up and y level. One view that is upright or looks down shows that this is none."""

@@ -25,14 +25,21 @@ def query(
     from group3d.cli.settings import gather_config
     from group3d.models.sentences import SentenceEncoder
     from group3d.output.results import print_objects
-    from group3d.scene_map import SceneMap
+    from group3d.query.search import search
+    from group3d.store.map_file import open_map
 
-    config = gather_config(None, settings or [])
-    scene, text = SceneMap.load(map_file / "map.g3d" if map_file.is_dir() else map_file, config), " ".join(words)
-    hits = scene.query(text, SentenceEncoder(config.query_model), near, limit=limit)
+    given, text = gather_config(None, settings or []), " ".join(words)
+    path = map_file / "map.g3d" if map_file.is_dir() else map_file
+    with open_map(path) as contents:
+        config, snapshot = contents.config(given), contents.snapshot(given)
+    if snapshot is None:  # it must be merged first, which takes torch
+        from group3d.scene_map import SceneMap
+
+        snapshot = SceneMap.load(path, given).snapshot()
+    hits = search(snapshot, text, config, SentenceEncoder(config.query_model), near, limit=limit)
     if as_json:
         rows = [asdict(hit) | {"approach": hit.approach and hit.approach._asdict()} for hit in hits]
-        print(json.dumps({"frame": scene.frame, "hits": rows}))
+        print(json.dumps({"frame": snapshot.frame, "hits": rows}))
     elif hits:
         poses = [" ".join(f"{value:6.2f}" for value in hit.approach) if hit.approach else "no room" for hit in hits]
         print_objects([hit.object for hit in hits], {"stand at x, y, yaw": poses})

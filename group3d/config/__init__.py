@@ -33,7 +33,6 @@ class NodeConfig(Config):
     map_path: str = Field("", description="A map file that is loaded at the start and saved from then on")
     map_folder: str = Field("", description="All that `~/save_map` and `~/load_map` reach. Else `map_path`'s folder")
     save_period_s: float = Field(60.0, ge=0.1, le=86_400, description="Time between saves, if the map has changed")
-    path_frame: str = Field("", description="The frame whose poses the SLAM's path holds. Else it is inferred")
     keepout_labels: Names = Field((), description="Things that `~/keepout` marks, with their synonyms and kinds")
     keepout_margin_m: float = Field(
         0.1, ge=0, le=5, description="Between them and the robot's body, of `robot_radius_m`"

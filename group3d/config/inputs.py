@@ -24,6 +24,7 @@ class InputSettings(Settings):
     base_frame: str = Field("base_link", description="The robot's own frame")
     camera_frame: str = Field("", description="The camera's frame in TF, where the image's `frame_id` is not that")
     pose_frame: str = Field("", description="The frame whose pose `camera_pose` gives, if not the camera's")
+    path_frame: str = Field("", description="The frame whose poses the SLAM's path holds. Else it is inferred")
     camera_axes: Literal["auto", "optical", "body"] = Field(
         "auto", description="Of the camera's frame: `optical` (z forward) or `body` (x forward). `auto` checks"
     )
@@ -63,8 +64,9 @@ class InputSettings(Settings):
     depth_topic: str = Field("", description="Bag: the depth topic of each colour topic")
     info_topic: str = Field("", description="Bag: the CameraInfo topic of each colour topic")
     pose_topic: str = Field("", description="Bag: the topic with poses or odometry")
+    path_topic: str = Field("", description="Bag: the SLAM's optimised nav_msgs/Path, if not `corrected_path`")
 
-    @field_validator("map_frame", "base_frame", "camera_frame", "pose_frame")
+    @field_validator("map_frame", "base_frame", "camera_frame", "pose_frame", "path_frame")
     @classmethod
     def _without_slash(cls, frame: str) -> str:
         return frame.strip().lstrip("/")

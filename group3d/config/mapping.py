@@ -37,3 +37,7 @@ class MapSettings(Settings):
     ablate: Annotated[tuple[FusionStep | PerceptionStep, ...], BeforeValidator(words)] = Field(
         (), description="Steps of the default method to leave out, to measure their worth"
     )
+
+    def uses(self, step: FusionStep | PerceptionStep) -> bool:
+        """The paper's method has none of these steps."""
+        return self.method == "default" and step not in self.ablate

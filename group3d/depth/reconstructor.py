@@ -20,7 +20,7 @@ from group3d.depth.tracking.unposed import Tracker, Unposed
 from group3d.depth.tracking.window_tracker import NO_SCALE, MetricDepth, WindowTracker
 from group3d.device import resolve_device
 from group3d.errors import ConfigError, ViewError
-from group3d.types import LazyView, View
+from group3d.types import LazyView, SkippedView, View
 
 if TYPE_CHECKING:
     from group3d.depth.networks.monocular import DepthNetwork
@@ -33,14 +33,8 @@ NO_POSES = (
 logger = logging.getLogger(__name__)
 
 
-def _refused(lazy_view: LazyView, cause: str) -> list[LazyView]:
-    """The view as a keyframe that fails, with its own cause if it has one."""
-
-    def read() -> View:
-        lazy_view.read()
-        raise ViewError(cause)
-
-    return [] if lazy_view.role == "support" else [replace(LazyView.unusable(lazy_view.name, cause), read=read)]
+def _refused(lazy_view: LazyView, cause: str) -> list[LazyView | SkippedView]:
+    return [] if lazy_view.role == "support" else [SkippedView(lazy_view.name, cause)]
 
 
 def _depth_network(name: str, config: Config) -> DepthNetwork:
@@ -74,12 +68,14 @@ class Reconstructor:
         self._unposed: Unposed | None = None
         self._has_poses = False
 
-    def push(self, lazy_view: LazyView) -> list[LazyView]:
+    def push(self, lazy_view: LazyView | SkippedView) -> list[LazyView | SkippedView]:
         """Take the next view, and return the keyframes that are ready. Reading one may raise ViewError."""
+        if isinstance(lazy_view, SkippedView):
+            return [lazy_view]
         if lazy_view.world_T_camera is None or self._config.pose_source == "none":
             return self._push_unposed(lazy_view)
         ready = []
-        if not self._has_poses and not np.array_equal(lazy_view.world_T_camera, np.eye(4)):  # as an unusable view has
+        if not self._has_poses:
             if self._unposed and self._unposed.has_mapped:
                 return _refused(lazy_view, "it has a pose and the views before it had none; set pose_source to none")
             ready = self._unposed.abandon("it has no pose while later views do; give it one") if self._unposed else []
@@ -90,11 +86,11 @@ class Reconstructor:
             replace(lazy_view, role="keyframe") if lazy_view.role == "undecided" else lazy_view
         )
 
-    def flush(self) -> list[LazyView]:
+    def flush(self) -> list[LazyView | SkippedView]:
         """Stop waiting for further views, and return the keyframes that were held back."""
         return self._posed.flush() + (self._unposed.flush() if self._unposed else [])
 
-    def keyframes(self, lazy_views: Iterable[LazyView]) -> Iterator[LazyView]:
+    def keyframes(self, lazy_views: Iterable[LazyView | SkippedView]) -> Iterator[LazyView | SkippedView]:
         """Push a whole recording, and flush at its end."""
         for lazy_view in lazy_views:
             yield from self.push(lazy_view)
@@ -115,7 +111,7 @@ class Reconstructor:
         view = stereo(key, neighbours, self._device)
         return self._network.complete(view) if self._network else view
 
-    def _push_unposed(self, lazy_view: LazyView) -> list[LazyView]:
+    def _push_unposed(self, lazy_view: LazyView) -> list[LazyView | SkippedView]:
         if self._has_poses:  # an estimated pose would lie in another world
             return _refused(lazy_view, "it has no pose while other views do; give it one, or set pose_source to none")
         if self._unposed is None:
@@ -146,7 +142,7 @@ def reconstruct(views: Iterable[View], config: Config | None = None) -> Iterator
     def usable() -> Iterator[View]:
         for lazy_view in reconstructor.keyframes(map(LazyView.of, views)):
             try:
-                yield lazy_view.read()
+                yield lazy_view.decode()
             except ViewError as error:
                 logger.warning("skipped view %s: %s", lazy_view.name, error)
 

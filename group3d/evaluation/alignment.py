@@ -37,11 +37,11 @@ def aligned_boxes(scene: SceneMap, truth_T_camera: Mapping[str, Array | None]) -
     """
     names, path = scene.keyframes.names, scene.camera_path()
     scale, rotation, translation = similarity(path, np.array([truth_T_camera[name] for name in names]))
-    rotation = np.eye(4)
     yaw = np.arctan2(rotation[1, 0] - rotation[0, 1], rotation[0, 0] + rotation[1, 1])
-    rotation[:3, :3] = Rotation.from_euler("z", yaw).as_matrix()
-    scene.correct_poses(dict(zip(names, rotation @ path, strict=True)))
-    tilt, boxes = rotation @ rotation[:3, :3].T, []
+    rotated_T_map = np.eye(4)
+    rotated_T_map[:3, :3] = Rotation.from_euler("z", yaw).as_matrix()
+    scene.correct_poses(dict(zip(names, rotated_T_map @ path, strict=True)))
+    tilt, boxes = rotation @ rotated_T_map[:3, :3].T, []
     for item in scene.update():
         center, middle = scale * np.array([item.center, np.add(item.min, item.max) / 2]) @ tilt.T + translation
         half = scale * np.subtract(item.max, item.min) / 2

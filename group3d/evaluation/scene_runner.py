@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,9 +21,7 @@ from group3d.geometry.camera import rotated_lazy_view
 from group3d.models.stack import Models, load_models
 from group3d.recordings.indexed import IndexedRecording
 from group3d.recordings.masks import read_masks
-from group3d.scene_map import SceneMap
-from group3d.types import Array, LazyView, Mask, View
-from group3d.vocabulary.table import TableGrouper
+from group3d.types import Array, LazyView, Mask
 
 _WITH_POSES = {"pose_source": "auto"}
 
@@ -92,8 +90,9 @@ class SceneRunner:
         names = _posed_names(posed, masks if folder else posed.names)
         names = names if folder else evenly_spaced(names, self._run_options.views)
         self._reconstructor.reset()
-        keyframes = self._reconstructor.keyframes(self._lazy_views(scan, recording, names))
-        scene, used = self._with_masks(keyframes, masks) if folder else self._with_models(keyframes)
+        groups, recorded = self._run_options.groups, masks if folder else None
+        detector = Detector(self._config, self._models, groups, masks=recorded, reconstructor=self._reconstructor)
+        used, scene = _map_views(detector, self._lazy_views(scan, recording, names)), detector.map
         if recording.has_poses:
             objects, scale = list(map(as_box, scene.update())), 1.0
         else:
@@ -106,33 +105,22 @@ class SceneRunner:
         """Upright, and in the truth's frame if they have poses."""
         truth_T_world = scan.truth_T_world()
         for lazy_view in recording.lazy_views(set(names)):
-            if lazy_view.role == "keyframe" or self._run_options.support:
-                yield _moved(rotated_lazy_view(lazy_view, recording.quarter_turns), truth_T_world)
-
-    def _with_masks(self, keyframes: Iterable[LazyView], masks: dict[str, list[Mask]]) -> tuple[SceneMap, int]:
-        if (groups := self._run_options.groups) is None:
-            groups = TableGrouper().group(sorted({mask.label for found in masks.values() for mask in found}))
-        scene = SceneMap(self._config, groups)
-        return scene, _feed(keyframes, lambda view: scene.add(view, masks[view.name]))
-
-    def _with_models(self, keyframes: Iterable[LazyView]) -> tuple[SceneMap, int]:
-        detector = Detector(self._config, self._models, self._run_options.groups)
-        used = _feed(keyframes, detector.process)
-        detector.finish()
-        for problem in detector.perception.problems.values():  # a score without one of the models would mislead
-            raise ModelError(problem)
-        return detector.map, used
+            upright = rotated_lazy_view(lazy_view, recording.quarter_turns)
+            if isinstance(upright, LazyView) and (upright.role == "keyframe" or self._run_options.support):
+                yield _moved(upright, truth_T_world)
 
 
-def _feed(keyframes: Iterable[LazyView], process: Callable[[View], object]) -> int:
-    """Returns how many views were usable."""
+def _map_views(detector: Detector, lazy_views: Iterable[LazyView]) -> int:
+    """Returns how many were usable."""
     used, causes = 0, []
-    for lazy_view in keyframes:
-        try:
-            process(lazy_view.read())
-            used += 1
-        except ViewError as error:
-            causes.append(f"view {lazy_view.name}: {error}")
+    for name, error in detector.run(lazy_views):
+        if isinstance(error, ModelError):
+            raise error
+        used += error is None
+        causes += [f"view {name}: {error}"] if error else []
     if not used:
         raise InputError(f"no view is usable, such as {causes[0]}" if causes else "no view got a depth and a pose")
+    detector.finish()
+    for problem in detector.perception.problems.values():  # a score without one of the models would mislead
+        raise ModelError(problem)
     return used

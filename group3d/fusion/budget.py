@@ -8,9 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from group3d.config import Config
 from group3d.fusion.cluster_index import ClusterIndex
-from group3d.fusion.objects import PAPER_MIN_VIEWS
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
@@ -18,7 +16,6 @@ from group3d.types import Array
 MAX_KEYFRAMES_PER_PLACE = 400  # comparing the sightings of one object costs their number squared
 PLACE_M = 4.0  # on each side of a camera
 KEPT_SHARE = 0.75  # dropping keyframes costs a whole merge, so many go at once
-KEPT_SIGHTINGS = 3
 LOOK_AHEAD_M = 1.5  # a turn by a radian changes the view about as much as a step this long
 SAME_VIEW_M = 0.3
 AGE_WEIGHT = 0.3
@@ -34,10 +31,9 @@ def surplus(cameras_m: Array, max_keyframes: int) -> tuple[Array, int]:
 
 
 def survivors(
-    crowd: Array, count: int, cluster_index: ClusterIndex, keyframes: Keyframes, fragments: Fragments, config: Config
+    crowd: Array, count: int, cluster_index: ClusterIndex, keyframes: Keyframes, fragments: Fragments, needed: int
 ) -> tuple[Array, Array] | None:
     """The keyframes and fragments to keep, or None if all are needed. Each object's first sighting is handed down."""
-    needed = max(config.min_views, PAPER_MIN_VIEWS if config.method == "paper" else KEPT_SIGHTINGS)
     sightings = [cluster.views for cluster in cluster_index.published()]
     if not (dropped := redundant_keyframes(keyframes.map_T_camera.array, crowd, count, sightings, needed)):
         return None

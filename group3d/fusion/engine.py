@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from group3d.config import Config
 from group3d.fusion.changes import Changes
-from group3d.fusion.cluster_index import ClusterIndex
-from group3d.fusion.evidence import label_evidence
+from group3d.fusion.cluster_index import ClusterIndex, Identities, inherit_ids
 from group3d.fusion.floor_and_walls import FloorAndWalls
-from group3d.fusion.identity import Identities, inherit_ids
 from group3d.fusion.lifting import LiftedFragments
-from group3d.fusion.linkage import linkage_clusters
-from group3d.fusion.objects import Cluster, describe
+from group3d.fusion.method import fusion_method
+from group3d.fusion.objects import Cluster, label_evidence
 from group3d.fusion.overlap import Component, OverlapGraph
-from group3d.fusion.paper import paper_clusters
-from group3d.fusion.shapes import paper_shapes, voted_shapes
 from group3d.fusion.visibility import views_of
-from group3d.fusion.visibility_evidence import VisibilityEvidence, observe, place_probes
+from group3d.fusion.visibility_evidence import observe
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.snapshot import ObjectGeometry
@@ -34,33 +28,24 @@ class Fusion:
         self, config: Config, vocabulary: Vocabulary, keyframes: Keyframes, fragments: Fragments, identities: Identities
     ) -> None:
         self._config, self._vocabulary, self._keyframes, self._fragments = config, vocabulary, keyframes, fragments
-        self._paper = config.method == "paper"
+        self.method = fusion_method(config)
         self._floor_and_walls = FloorAndWalls(keyframes)
         self._lifted = LiftedFragments(fragments, keyframes, config.voxel_size_m)
         self._graph = OverlapGraph(self._lifted, keyframes.depth_mm.tensor.device)
         self._changes = Changes(fragments, keyframes, self._lifted, config.max_depth_m)
-        self._watchful, self._identities = not self._paper and "changes" not in config.ablate, identities
-        self.cluster_index = ClusterIndex(drop_repeats=not self._paper and "duplicates" not in config.ablate)
+        self._detects_changes, self._identities = config.uses("changes"), identities
+        self.cluster_index = ClusterIndex(drop_repeats=config.uses("duplicates"))
         self._clusters: dict[Component, list[Cluster]] = {}
         self._gates = np.zeros(0, int)
 
     def update(self) -> tuple[SceneObject, ...]:
         new_views = self._floor_and_walls.catch_up()
-        changed = self._observe(new_views)
-        renamed, self._fragments.renamed = np.array(self._fragments.renamed, int), []
-        dirty = np.concatenate([self._regated(renamed), self._lifted.catch_up()])
-        if self._watchful:
-            outdated = self._outdated(self._changes.catch_up(), dirty)
-            dirty = np.union1d(dirty, self._whole_components(outdated)) if len(outdated) else dirty
-        if len(dirty):
-            ended, clusters = self._merge(dirty, set(renamed.tolist()))
-            self.cluster_index.remove(ended)
-            changed = list(dict.fromkeys([c for c in changed if c not in ended] + clusters))
-        for cluster in changed:
-            facing_views = cluster.views.union(cluster.visibility.facing_views if cluster.visibility else ())
-            cluster.floor_m, cluster.geometry = self._floor_and_walls.floor_m(np.fromiter(facing_views, int)), None
-            draft = describe(cluster, self._vocabulary.names, self._keyframes.origin_m, self._config)
-            self.cluster_index.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
+        faced = self._observe(new_views)
+        renamed = self._fragments.take_renamed()
+        dirty = self._dirty_fragments(renamed)
+        ended, merged = self._merge(dirty, renamed)
+        self.cluster_index.remove(ended)
+        self._describe([cluster for cluster in faced if cluster not in ended] + merged)
         return self.cluster_index.publish(self._identify)
 
     def geometry(self) -> dict[int, ObjectGeometry]:
@@ -79,7 +64,7 @@ class Fusion:
         return cluster.id
 
     def _current(self, fragments: Array) -> Array:
-        return self._changes.current(fragments) if self._watchful else fragments
+        return self._changes.current(fragments) if self._detects_changes else fragments
 
     def _is_current(self, cluster: Cluster) -> bool:
         return len(self._current(cluster.fragments)) == (0 if cluster.gone else len(cluster.current))
@@ -92,14 +77,30 @@ class Fusion:
 
     def _observe(self, new_views: Array) -> list[Cluster]:
         """Show the new keyframes to the known clusters that they face, and return those."""
-        slots, _ = views_of(self._keyframes, new_views, self.cluster_index.spheres_m.array, self._config.max_depth_m)
+        max_depth_m = self._config.max_depth_m
+        slots, _ = views_of(self._keyframes, new_views, self.cluster_index.spheres_m.array, max_depth_m)
         faced = [self.cluster_index.clusters[slot] for slot in np.unique(slots).tolist()]
-        self._look([c.visibility for c in faced if c.visibility], new_views)
+        visibility = [cluster.visibility for cluster in faced if cluster.visibility]
+        for start in range(0, len(visibility), _BATCH_CLUSTERS):
+            observe(visibility[start : start + _BATCH_CLUSTERS], new_views, self._keyframes, max_depth_m)
         return faced
 
-    def _look(self, places: list[VisibilityEvidence], views: Array) -> None:
-        for start in range(0, len(places), _BATCH_CLUSTERS):
-            observe(places[start : start + _BATCH_CLUSTERS], views, self._keyframes, self._config.max_depth_m)
+    def _dirty_fragments(self, renamed: Array) -> Array:
+        """Those to be clustered anew: the new, the regrouped, and those of objects that have changed."""
+        regrouped = self._regated(renamed)
+        dirty = np.concatenate([regrouped, self._lifted.catch_up()])
+        if not self._detects_changes:
+            return dirty
+        outdated = self._outdated(self._changes.catch_up(), dirty)
+        return np.union1d(dirty, self._whole_components(outdated)) if len(outdated) else dirty
+
+    def _describe(self, clusters: list[Cluster]) -> None:
+        for cluster in dict.fromkeys(clusters):
+            facing_views = cluster.views.union(cluster.visibility.facing_views if cluster.visibility else ())
+            cluster.floor_m = self._floor_and_walls.floor_m(np.fromiter(facing_views, int))
+            cluster.geometry = None
+            draft = self.method.describe(cluster, self._vocabulary.names, self._keyframes.origin_m)
+            self.cluster_index.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
 
     def _regated(self, renamed: Array) -> Array:
         """The fragments of every component that holds a renamed fragment, or a name whose group has changed."""
@@ -115,12 +116,14 @@ class Fusion:
         components = {self._graph.component_of[fragment] for fragment in fragments.tolist()}
         return np.unique(np.concatenate([fragments, *(component.fragments for component in components)]))
 
-    def _merge(self, dirty: Array, renamed: set[int]) -> tuple[set[Cluster], list[Cluster]]:
+    def _merge(self, dirty: Array, renamed: Array) -> tuple[set[Cluster], list[Cluster]]:
         """Cluster the components that the dirty fragments reach. Returns the ended and the present clusters."""
+        if not len(dirty):
+            return set(), []
         ended, components = self._graph.link(dirty, self._gates[self._fragments.label])
         before = {c.fragments.tobytes(): c for component in ended for c in self._clusters.pop(component)}
-        parts = self._partition(components)
-        known = {key: c for key, c in before.items() if not renamed or renamed.isdisjoint(c.fragments.tolist())}
+        parts = self.method.partition(components, self._lifted)
+        known = {key: c for key, c in before.items() if not len(renamed) or not np.isin(c.fragments, renamed).any()}
         known = {key: cluster for key, cluster in known.items() if self._is_current(cluster)}
         fresh = [part for group in parts for part in group if part.tobytes() not in known]
         for start in range(0, len(fresh), _BATCH_CLUSTERS):
@@ -133,34 +136,16 @@ class Fusion:
             cluster.id = inherited
         return set(before.values()) - set(after), after
 
-    def _partition(self, components: list[Component]) -> list[list[Array]]:
-        if self._paper or "linkage" in self._config.ablate:
-            return paper_clusters(components, self._lifted)
-        counts, keyframe, veto = self._lifted.voxel_counts, self._fragments.keyframe, "veto" not in self._config.ablate
-        return [linkage_clusters(component, counts, keyframe, veto) for component in components]
-
     def _measure(self, wholes: list[Array]) -> list[Cluster]:
         present = list(map(self._current, wholes))
         parts = [part if len(part) else whole for part, whole in zip(present, wholes, strict=True)]
-        fragments, keyframes = self._fragments, self._keyframes
-        keyframe, label, score = fragments.keyframe, fragments.label, fragments.score.array
-        places: Sequence[VisibilityEvidence | None]
-        if self._paper:
-            shapes, places = paper_shapes(parts, self._lifted), [None] * len(parts)
-        else:
-            shapes = voted_shapes(parts, self._lifted, fragments, keyframes, self._floor_and_walls, self._config.ablate)
-            cameras_m = keyframes.map_T_camera.array[:, :3, 3]
-            places = placed = place_probes(shapes, np.array([cameras_m[keyframe[part]].mean(0) for part in parts]))
-            self._look(placed, np.arange(len(keyframes)))
-        clusters = []
-        for whole, now, part, shape, place in zip(wholes, present, parts, shapes, places, strict=True):
-            views = keyframe[part]
-            first_ns, last_ns = (
-                fragments.first_seen_ns[whole[keyframe[whole].argmin()]],
-                keyframes.stamp_ns.array[views.max()],
-            )
-            evidence, seen_ns = label_evidence(label[part], score[part], views), (int(first_ns), int(last_ns))
-            clusters.append(
-                Cluster(whole, part, not len(now), frozenset(views.tolist()), seen_ns, evidence, shape, place)
-            )
+        measured = self.method.measure(parts, self._lifted, self._floor_and_walls)
+        fragments, clusters = self._fragments, []
+        for whole, now, part, (shape, visibility) in zip(wholes, present, parts, measured, strict=True):
+            views = fragments.keyframe[part]
+            first_ns = int(fragments.first_seen_ns[whole[fragments.keyframe[whole].argmin()]])
+            last_ns = int(self._keyframes.stamp_ns.array[views.max()])
+            evidence = label_evidence(fragments.label[part], fragments.score.array[part], views)
+            seen_in, gone = frozenset(views.tolist()), not len(now)
+            clusters.append(Cluster(whole, part, gone, seen_in, (first_ns, last_ns), evidence, shape, visibility))
         return clusters

@@ -17,7 +17,7 @@ class LiftedFragments:
     """One mean point for each voxel of each fragment."""
 
     def __init__(self, fragments: Fragments, keyframes: Keyframes, voxel_size_m: float) -> None:
-        self._fragments, self._keyframes = fragments, keyframes
+        self.fragments, self.keyframes = fragments, keyframes
         self.tick_m = voxel_size_m / TICKS_PER_VOXEL
         self._ticks = AppendOnlyTensor(torch.int32, 3, device=fragments.samples.tensor.device)
         self._ranges = AppendOnlyTensor(torch.int64, 2)
@@ -38,18 +38,18 @@ class LiftedFragments:
 
     def catch_up(self) -> Array:
         """Lift the fragments that were added since the last call, and return them."""
-        new = np.arange(len(self), len(self._fragments))
-        batch = self._fragments.sample_range[new, 1].cumsum() // batch_points(self._ticks.tensor)
+        new = np.arange(len(self), len(self.fragments))
+        batch = self.fragments.sample_range[new, 1].cumsum() // batch_points(self._ticks.tensor)
         for index in np.unique(batch):
             self._lift(new[batch == index])
         return new
 
     def _lift(self, batch: Array) -> None:
-        pool = self._fragments.samples.tensor
-        rows, owner = expand_ranges(*on_device(self._fragments.sample_range[batch].T, pool))
+        pool = self.fragments.samples.tensor
+        rows, owner = expand_ranges(*on_device(self.fragments.sample_range[batch].T, pool))
         u, v, z = pool.index_select(0, rows).T.float().contiguous()
         # Single precision is enough from the camera's own voxel; the way there is added as an integer.
-        keyframes, views = self._keyframes, self._fragments.keyframe[batch]
+        keyframes, views = self.keyframes, self.fragments.keyframe[batch]
         camera_ticks, rest = np.divmod(keyframes.map_T_camera.array[views, :3, 3] / self.tick_m, TICKS_PER_VOXEL)
         camera_ticks *= TICKS_PER_VOXEL
         ticks_T_pixel = np.concatenate([keyframes.map_R_pixel(views) / (1000 * self.tick_m), rest[:, :, None]], 2)

@@ -6,20 +6,40 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from group3d.config import Config
-from group3d.fusion.evidence import Evidence
 from group3d.fusion.shapes import Shape
 from group3d.fusion.visibility_evidence import VisibilityEvidence
 from group3d.snapshot import ObjectGeometry
 from group3d.types import Array, SceneObject, Vector3
 
-PAPER_MIN_VIEWS = 4
+SUPPORT_SCALE = 3.0
 MIN_SIZE_M = 0.04
 SIGHTING_POWER = 0.5
 CORNER_SHARE = 0.3
+
+
+class Evidence(NamedTuple):
+    strength: float
+    """Mean score x (1 - exp(-N / 3)) over the N fragments with the label."""
+    views: int
+
+
+def label_evidence(labels: Array, scores: Array, keyframes: Array) -> dict[int, Evidence]:
+    """The paper's evidence for each label among one cluster's fragments."""
+    votes: dict[int, list[tuple[float, int]]] = {}
+    for label, score, keyframe in zip(labels.tolist(), scores.tolist(), keyframes.tolist(), strict=True):
+        votes.setdefault(label, []).append((score, keyframe))
+    return {
+        label: Evidence(
+            sum(score for score, _ in cast) / len(cast) * (1 - math.exp(-len(cast) / SUPPORT_SCALE)),
+            len({keyframe for _, keyframe in cast}),
+        )
+        for label, cast in votes.items()
+    }
 
 
 @dataclass(eq=False)
@@ -44,7 +64,7 @@ class Cluster:
     geometry: ObjectGeometry | None = None
 
 
-def _scores(cluster: Cluster, unoccluded_views: int | None) -> dict[int, float]:
+def _scores(cluster: Cluster, unoccluded_views: int) -> dict[int, float]:
     """Each label's evidence, discounted by the views that could have given that label and did not. Best first."""
     scores = {
         label: evidence.strength * ((evidence.views / unoccluded_views) ** SIGHTING_POWER if unoccluded_views else 1)
@@ -59,7 +79,7 @@ def _stands_on(floor_m: float, box_m: Array) -> bool:
     return bool(-min(0.15, height_m) < gap_m < min(0.6, 0.1 + 0.5 * height_m))
 
 
-def _completed(cluster: Cluster, place: VisibilityEvidence, config: Config) -> tuple[Array, Array]:
+def completed_boxes(cluster: Cluster, visibility: VisibilityEvidence, config: Config) -> tuple[Array, Array]:
     """The box and the aligned extent, carried down to the floor and back to the wall."""
     shape = cluster.shape
     box_m, extent_m = shape.box_m.copy(), shape.extent_m.copy()
@@ -68,8 +88,8 @@ def _completed(cluster: Cluster, place: VisibilityEvidence, config: Config) -> t
         box_m[0, 2] = extent_m[0, 2] = floor_m
     # Corners are often unseen, so the truth lies between the seen points' extent and the hull of their box.
     towards_hull = 0.0 if "corners" in config.ablate else CORNER_SHARE
-    if "hidden" not in config.ablate and (hidden_m := place.hidden_depth_m(shape)):
-        box_m[place.back_side, place.back_axis] += hidden_m if place.back_side else -hidden_m
+    if "hidden" not in config.ablate and (hidden_m := visibility.hidden_depth_m(shape)):
+        box_m[visibility.back_side, visibility.back_axis] += hidden_m if visibility.back_side else -hidden_m
         towards_hull = 1.0
     xs, ys = zip(*(_rotate(x, y, shape.yaw) for x, y in product(*box_m.T[:2].tolist())), strict=True)
     extent_m[:, :2] += towards_hull * (((min(xs), min(ys)), (max(xs), max(ys))) - extent_m[:, :2])
@@ -85,15 +105,11 @@ def _vector(values: Array) -> Vector3:
     return round(x, 4), round(y, 4), round(z, 4)
 
 
-def describe(cluster: Cluster, names: Sequence[str], origin_m: Array, config: Config) -> SceneObject | None:
-    """The cluster as an object with no id yet, or None if it is gone or was seen too seldom."""
-    shape, place = cluster.shape, cluster.visibility
-    unoccluded_views = len(place.unoccluded_since_arrival(min(cluster.views)) | cluster.views) if place else None
-    needed = min(config.min_views, unoccluded_views) if unoccluded_views else max(config.min_views, PAPER_MIN_VIEWS)
-    if cluster.gone or len(cluster.views) < needed:
-        return None
-    box_m, extent_m = _completed(cluster, place, config) if place else (shape.box_m, shape.extent_m)
-    scores = _scores(cluster, None if "sightings" in config.ablate else unoccluded_views)
+def describe(
+    cluster: Cluster, names: Sequence[str], origin_m: Array, box_m: Array, extent_m: Array, unoccluded_views: int
+) -> SceneObject:
+    """The cluster as an object with no id yet. With `unoccluded_views` at 0, its scores are the paper's."""
+    shape, scores = cluster.shape, _scores(cluster, unoccluded_views)
     labels = {names[label]: round(score, 4) for label, score in scores.items()}
     label, anchor_m = next(iter(labels)), origin_m + shape.anchor_m
     x, y, z = (box_m[0] + box_m[1]) / 2

@@ -14,15 +14,11 @@ from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.votes import agreed
 from group3d.geometry.boxes import best_yaw, drop_islands, rotated, trimmed_extents
 from group3d.geometry.voxels import TICKS_PER_VOXEL, merge_by_voxel, on_device, resample
-from group3d.memory.fragments import Fragments
-from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
 
 CANDIDATES = 1024  # voxels put to the vote, which bounds the cost of a large object
 POINTS = 256
 TRIM = 1
-OUTLIER_NEIGHBOURS = 20
-OUTLIER_DEVIATIONS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +34,14 @@ class Shape:
     """3 x N, spread over the surface."""
 
 
-def _only(points_m: Tensor, keep: Tensor) -> Tensor:
+def kept_points(points_m: Tensor, keep: Tensor) -> Tensor:
     """POINTS of the kept points of each set, or of all where none is kept."""
     weights = (keep | ~keep.any(1, keepdim=True)).long()
     kept = resample(weights.flatten(), torch.full_like(weights[:, 0], keep.shape[1]), POINTS) % keep.shape[1]
     return points_m.gather(2, kept[:, None].expand(-1, 3, -1))
 
 
-def _candidates(clusters: list[Array], lifted: LiftedFragments, power: float) -> tuple[Array, Tensor]:
+def candidate_voxels(clusters: list[Array], lifted: LiftedFragments, power: float) -> tuple[Array, Tensor]:
     """Each cluster's anchor, and CANDIDATES of its voxels, drawn by their fragment count to this power."""
     anchors = lifted.bounds.array[[cluster[0] for cluster in clusters], 0] * TICKS_PER_VOXEL
     ticks, owner = lifted.ticks(np.concatenate(clusters))
@@ -55,38 +51,22 @@ def _candidates(clusters: list[Array], lifted: LiftedFragments, power: float) ->
     return anchors * lifted.tick_m, (ticks[:, chosen].transpose(0, 1).contiguous() + 0.5) * lifted.tick_m
 
 
-def _shapes(anchors_m: Array, points_m: Tensor, yaw: Tensor, trim: int) -> list[Shape]:
+def fit_shapes(anchors_m: Array, points_m: Tensor, yaw: Tensor, trim: int) -> list[Shape]:
     boxes_m = trimmed_extents(torch.cat([rotated(points_m, -yaw), points_m]), trim).double().cpu().numpy()
     parts = anchors_m, yaw.tolist(), *np.split(boxes_m, 2), points_m.cpu().numpy()
     # Copies, so that one shape does not keep a whole update's arrays alive.
     return [Shape(a.copy(), y, b.copy(), e.copy(), p.copy()) for a, y, b, e, p in zip(*parts, strict=True)]
 
 
-def paper_shapes(clusters: list[Array], lifted: LiftedFragments) -> list[Shape]:
-    """The minimum and maximum of the points, after statistical outlier removal."""
-    anchors_m, points_m = _candidates(clusters, lifted, 1.0)
-    keep = []
-    for points in points_m.mT.split(16):
-        distances = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
-        spacing = distances.topk(OUTLIER_NEIGHBOURS + 1, largest=False).values.double().mean(2)
-        keep.append(spacing <= spacing.mean(1, keepdim=True) + OUTLIER_DEVIATIONS * spacing.std(1, keepdim=True))
-    return _shapes(anchors_m, _only(points_m, torch.cat(keep)), points_m.new_zeros(len(clusters)), 0)
-
-
 def voted_shapes(
-    clusters: list[Array],
-    lifted: LiftedFragments,
-    fragments: Fragments,
-    keyframes: Keyframes,
-    floor_and_walls: FloorAndWalls,
-    ablate: Collection[str],
+    clusters: list[Array], lifted: LiftedFragments, floor_and_walls: FloorAndWalls, ablate: Collection[str]
 ) -> list[Shape]:
     """The oriented box of the voxels that the views agree on."""
-    anchors_m, points_m = _candidates(clusters, lifted, 0.5)
+    anchors_m, points_m = candidate_voxels(clusters, lifted, 0.5)
     if "votes" not in ablate:
-        points_m = _only(points_m, agreed(clusters, anchors_m, points_m, fragments, keyframes))
+        points_m = kept_points(points_m, agreed(clusters, anchors_m, points_m, lifted.fragments, lifted.keyframes))
     if "islands" not in ablate:
-        points_m = _only(points_m, drop_islands(points_m))
-    walls = np.array([floor_and_walls.wall_direction(fragments.keyframe[cluster]) for cluster in clusters])
+        points_m = kept_points(points_m, drop_islands(points_m))
+    walls = np.array([floor_and_walls.wall_direction(lifted.fragments.keyframe[cluster]) for cluster in clusters])
     yaw = best_yaw(points_m, on_device(walls, points_m)) * ("yaw" not in ablate)
-    return _shapes(anchors_m, points_m, yaw, TRIM)
+    return fit_shapes(anchors_m, points_m, yaw, TRIM)

@@ -9,7 +9,7 @@ import numpy as np
 
 from group3d.errors import ViewError
 from group3d.geometry.transforms import check_rigid
-from group3d.types import Array, LazyView, View
+from group3d.types import Array, LazyView, SkippedView, View
 
 MAX_PIXELS = 50_000_000
 
@@ -98,8 +98,8 @@ def rotated_view(view: View, quarter_turns: int) -> View:
     )
 
 
-def rotated_lazy_view(lazy_view: LazyView, quarter_turns: int) -> LazyView:
-    if not quarter_turns:
+def rotated_lazy_view(lazy_view: LazyView | SkippedView, quarter_turns: int) -> LazyView | SkippedView:
+    if not quarter_turns or isinstance(lazy_view, SkippedView):
         return lazy_view
     pose = _rotated_pose(lazy_view.world_T_camera, quarter_turns % 4)
     return replace(lazy_view, world_T_camera=pose, read=lambda: rotated_view(lazy_view.read(), quarter_turns))

@@ -7,9 +7,6 @@ import math
 from group3d.geometry.transforms import motion
 from group3d.types import Array
 
-CLOCK_JUMP_NS = 1_000_000_000
-"""Stamps that go back by more than this are on a new clock, as when a bag loops."""
-
 
 class MotionGate:
     """A keyframe is a view from which the camera has moved or turned enough since the last.

@@ -41,9 +41,9 @@ def pose_from_quaternion(position_m: Sequence[float], xyzw: Sequence[float]) -> 
         raise ViewError("the pose is no rigid transform: its quaternion does not have length 1; normalise it")
     if not all(abs(coordinate) < MAX_COORDINATE_M for coordinate in position_m):
         raise ViewError("the pose is no rigid transform: it holds NaN, infinity or a vast number; fix its source")
-    pose, sine = np.eye(4), math.hypot(*xyzw[:3])
-    rotation = np.multiply(xyzw[:3], 2 * math.atan2(sine, xyzw[3]) / (sine or 1))
-    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(rotation)[0], position_m
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_quat(xyzw).as_matrix()
+    pose[:3, 3] = position_m
     return pose
 
 

@@ -4,16 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from group3d.types import Array
-
-
-def run_starts(lengths: Array) -> Array:
-    """Where each run starts when they lie end to end."""
-    return np.asarray(lengths.cumsum() - lengths)
 
 
 class AppendOnlyTensor:
@@ -44,12 +38,10 @@ class AppendOnlyTensor:
         self._length = end
         return start
 
-    def runs(self, starts: Array, lengths: Array) -> Array:
-        """These ascending runs of rows, end to end, on the host. If that is all rows, it may be no copy."""
-        rows = self.tensor.cpu().numpy()
-        if lengths.sum() == len(rows):
-            return rows
-        return np.concatenate([rows[:0], *(rows[a : a + n] for a, n in zip(starts, lengths, strict=True))])
+    def rows(self, start: int, count: int) -> Array:
+        """On the host. It may be no copy."""
+        rows = slice(start, start + count)
+        return self._storage[rows].cpu().numpy() if self._host is None else self._host[rows]
 
     @property
     def tensor(self) -> Tensor:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 
 import cv2
 import numpy as np
@@ -11,14 +12,15 @@ import torch
 from group3d.config import Config
 from group3d.geometry.camera import nearest_pixels
 from group3d.geometry.mask_depth import crop_on_grid
-from group3d.memory.append_only import AppendOnlyTensor, run_starts
+from group3d.memory.append_only import AppendOnlyTensor
 from group3d.memory.keyframes import Keyframes
-from group3d.memory.records import FragmentRecords
+from group3d.memory.records import FragmentRecord
 from group3d.types import Array, Mask
 
 MIN_SAMPLES = 8
 SMALL_SAMPLES = 450  # a small mask is never thinned below this
 SAMPLES_PER_VOXEL = 1.4  # along each image axis
+Sampler = Callable[[Array, Array, float], Array | None]
 
 
 class Fragments:
@@ -26,7 +28,9 @@ class Fragments:
 
     def __init__(self, config: Config, keyframes: Keyframes, device: torch.device) -> None:
         self._config, self._keyframes = config, keyframes
-        self._table = AppendOnlyTensor(torch.int64, 8)
+        self._table = AppendOnlyTensor(torch.int64, 13)
+        """The columns below, then its id, and its mask's top, left, height and width."""
+        self.next_id = 0
         self.score = AppendOnlyTensor(torch.float64)
         self.confidence = AppendOnlyTensor(torch.float64)
         """The mean over its samples; 1 for a sensor's depth."""
@@ -34,7 +38,7 @@ class Fragments:
         """Column, row and depth in millimetres."""
         self.mask_bits = AppendOnlyTensor(torch.uint8, device=device)
         """Images on the keyframe's depth grid, each bit of which is one fragment's mask."""
-        self.renamed: list[int] = []
+        self._renamed: list[int] = []
         """Fragments whose label changed since fusion last looked."""
 
     def __len__(self) -> int:
@@ -68,86 +72,88 @@ class Fragments:
         """Its keyframe's stamp, or that of an earlier sighting of its object that was dropped."""
         return self._table.array[:, 7]
 
-    def add(self, keyframe: int, masks: Sequence[Mask], labels: Sequence[int], confidence: Array | None) -> None:
+    def add(
+        self, keyframe: int, masks: Sequence[Mask], labels: Sequence[int], confidence: Array | None, sample: Sampler
+    ) -> None:
         """Store the masks of one keyframe. Those with too little depth leave no fragment.
 
         `confidence` is on the keyframe's depth grid. Without it, the keyframe's mean holds.
         """
-        depth_mm = self._keyframes.depth_image(keyframe)
-        voxel_px_mm = 1000 * self._config.voxel_size_m * self._keyframes.intrinsics.array[keyframe, 0, 0]
+        seen_in, records = self._keyframes.record(keyframe), list[FragmentRecord]()
+        depth_mm, voxel_px_mm = seen_in.depth_mm, 1000 * self._config.voxel_size_m * seen_in.intrinsics[0, 0]
         grids = {shape: list(map(nearest_pixels, shape, depth_mm.shape)) for shape in {mask.shape for mask in masks}}
-        planes = np.zeros((-(-len(masks) // 8), *depth_mm.shape), np.uint8)
-        stamp_ns, overall = int(self._keyframes.stamp_ns.array[keyframe]), self._keyframes.confidence.array[keyframe]
-        table: list[tuple[int, ...]] = []
-        scores, clouds, start = [], [], len(self.samples)
         for mask, label in zip(masks, labels, strict=True):
-            crop, window = crop_on_grid(mask, *grids[mask.shape])
+            crop, (rows, columns) = crop_on_grid(mask, *grids[mask.shape])
             crop = crop.view(np.uint8)
-            samples = self._sample(crop, depth_mm[window], voxel_px_mm)
+            samples = sample(crop, depth_mm[rows, columns], voxel_px_mm) if crop.size else None
             if samples is None:
                 continue
-            plane, bit = divmod(len(table), 8)
-            planes[plane][window] |= crop * np.uint8(1 << bit)
-            samples[0] += window[1].start
-            samples[1] += window[0].start
-            clouds.append(samples)
-            scores.append(mask.score)
-            address = len(self.mask_bits) + plane * depth_mm.size, bit
-            table.append((keyframe, label, start, samples.shape[1], *address, 0, stamp_ns))
-            start += samples.shape[1]
-        if table:
-            self.samples.extend(np.concatenate(clouds, 1).T)
-            self.mask_bits.extend(planes[: plane + 1].ravel())
-            self.score.extend(np.array(scores))
-            means = [overall if confidence is None else confidence[v, u].mean() for u, v, _ in clouds]
-            self.confidence.extend(np.array(means, float))
-            self._table.extend(np.array(table))
+            samples[0] += columns.start
+            samples[1] += rows.start
+            mean = seen_in.confidence if confidence is None else float(confidence[samples[1], samples[0]].mean())
+            head = self.next_id + len(records), seen_in.id, label, mask.score, mean, 0, seen_in.stamp_ns
+            records.append(FragmentRecord(*head, rows.start, columns.start, crop, samples.T))
+        if records:
+            self._append(keyframe, records)
+
+    def extend(self, records: Iterable[FragmentRecord]) -> None:
+        """Of keyframes that are in the memory."""
+        for keyframe_id, own in groupby(records, lambda record: record.keyframe_id):
+            self._append(int(self._keyframes.id.array.searchsorted(keyframe_id)), list(own))
+
+    def _append(self, keyframe: int, records: list[FragmentRecord]) -> None:
+        _, height, width = self._keyframes.layout.array[keyframe].tolist()
+        planes, table, start = np.zeros((-(-len(records) // 8), height, width), np.uint8), [], len(self.samples)
+        for index, record in enumerate(records):
+            (plane, bit), (rows, columns) = divmod(index, 8), record.mask.shape
+            window = planes[plane, record.top : record.top + rows, record.left : record.left + columns]
+            window |= record.mask * np.uint8(1 << bit)
+            pools = start, len(record.samples), len(self.mask_bits) + plane * height * width, bit
+            place = record.top, record.left, rows, columns
+            table.append((keyframe, record.label, *pools, record.object_id, record.first_seen_ns, record.id, *place))
+            start += len(record.samples)
+        self.samples.extend(np.concatenate([record.samples for record in records]))
+        self.mask_bits.extend(planes.ravel())
+        self.score.extend(np.array([record.score for record in records]))
+        self.confidence.extend(np.array([record.confidence for record in records]))
+        self._table.extend(np.array(table))
+        self.next_id = max(self.next_id, records[-1].id + 1)
 
     def rename(self, keyframe: int, old: tuple[int, float], new: tuple[int, float]) -> None:
         """Give the keyframe's fragment with this (label, score) another. Its mask may have left no fragment."""
         matches = (self.keyframe == keyframe) & (self.label == old[0]) & (self.score.array == old[1])
         for fragment in np.flatnonzero(matches)[:1].tolist():
             self.label[fragment], self.score.array[fragment] = new
-            self.renamed.append(fragment)
+            self._renamed.append(fragment)
 
-    def records(self, kept: Array, keyframes_kept: Array) -> FragmentRecords:
-        """These fragments, with their keyframes numbered by position in `keyframes_kept`."""
-        offsets, first, plane = np.unique(self.mask_address[kept, 0], return_index=True, return_inverse=True)
-        sizes = self._keyframes.layout.array[self.keyframe[kept[first]], 1:].prod(1)
-        return FragmentRecords(
-            keyframe=keyframes_kept.searchsorted(self.keyframe[kept]),
-            label=self.label[kept],
-            score=self.score.array[kept],
-            confidence=self.confidence.array[kept],
-            object_id=self.object_id[kept],
-            first_seen_ns=self.first_seen_ns[kept],
-            sample_count=self.sample_range[kept, 1],
-            samples=self.samples.runs(*self.sample_range[kept].T),
-            mask_address=np.c_[run_starts(sizes)[plane], self.mask_address[kept, 1]],
-            mask_bits=self.mask_bits.runs(offsets, sizes),
+    def take_renamed(self) -> Array:
+        renamed, self._renamed = self._renamed, []
+        return np.array(renamed, int)
+
+    def record(self, fragment: int) -> FragmentRecord:
+        keyframe, label, start, count, offset, bit, object_id, first_seen_ns, own_id, top, left, rows, columns = (
+            self._table.array[fragment].tolist()
         )
+        width = int(self._keyframes.layout.array[keyframe, 2])
+        bits = self.mask_bits.rows(offset + top * width, rows * width).reshape(rows, width)[:, left : left + columns]
+        keyframe_id = int(self._keyframes.id.array[keyframe])
+        scores = float(self.score.array[fragment]), float(self.confidence.array[fragment])
+        head = own_id, keyframe_id, label, *scores, object_id, first_seen_ns
+        return FragmentRecord(*head, top, left, (bits >> bit) & 1, self.samples.rows(start, count))
 
-    def restore(self, records: FragmentRecords) -> None:
-        """Fill an empty memory."""
-        for column in ("score", "confidence", "samples", "mask_bits"):
-            getattr(self, column).extend(getattr(records, column))
-        where = np.c_[run_starts(records.sample_count), records.sample_count, records.mask_address]
-        self._table.extend(np.c_[records.keyframe, records.label, where, records.object_id, records.first_seen_ns])
+    def mutable_state(self) -> Array:
+        """A row for each fragment: its id, and all that can change of it."""
+        own_id, score = self._table.array[:, 8], self.score.array.view(np.int64)
+        return np.stack([own_id, self.label, self.object_id, self.first_seen_ns, score]).T
 
-    def _sample(self, crop: Array, depth_mm: Array, voxel_px_mm: float) -> Array | None:
-        """The mask's pixels that are off depth edges, as densely as the voxels need: 3 x N."""
-        if not crop.size:
-            return None
-        if self._config.method == "paper":
-            crop = cv2.erode(crop, np.ones((3, 3), np.uint8), borderValue=(0,))
-        inside: Array = crop & (depth_mm > 0)
-        if (count := cv2.countNonZero(inside)) < MIN_SAMPLES:
-            return None
-        mean_mm = cv2.mean(depth_mm, inside)[0]
-        step = max(1, min(int(voxel_px_mm / SAMPLES_PER_VOXEL / mean_mm), int((count / SMALL_SAMPLES) ** 0.5)))
-        rows, columns = np.nonzero(inside[::step, ::step].view(bool))
-        samples = np.array([columns * step, rows * step, depth_mm[::step, ::step][rows, columns]], np.int16)
-        if self._config.method == "paper" and len(rows):
-            low, high = np.percentile(samples[2], (5, 95))
-            samples = samples[:, (samples[2] >= low) & (samples[2] <= high)]
-        return samples if samples.shape[1] >= MIN_SAMPLES else None
+
+def sample_depth(mask: Array, depth_mm: Array, voxel_px_mm: float) -> Array | None:
+    """The mask's pixels that are off depth edges, as densely as the voxels need: 3 x N."""
+    inside: Array = mask & (depth_mm > 0)
+    if (count := cv2.countNonZero(inside)) < MIN_SAMPLES:
+        return None
+    mean_mm = cv2.mean(depth_mm, inside)[0]
+    step = max(1, min(int(voxel_px_mm / SAMPLES_PER_VOXEL / mean_mm), int((count / SMALL_SAMPLES) ** 0.5)))
+    rows, columns = np.nonzero(inside[::step, ::step].view(bool))
+    samples = np.array([columns * step, rows * step, depth_mm[::step, ::step][rows, columns]], np.int16)
+    return samples if samples.shape[1] >= MIN_SAMPLES else None

@@ -13,8 +13,8 @@ from group3d.errors import ViewError
 from group3d.geometry.camera import checked_depth, nearest_pixels, no_depth_error, resized_intrinsics
 from group3d.geometry.transforms import check_rigid, pose_from_quaternion, quaternion_of
 from group3d.geometry.voxels import GRID_REACH
-from group3d.memory.append_only import AppendOnlyTensor, run_starts
-from group3d.memory.records import KeyframeRecords
+from group3d.memory.append_only import AppendOnlyTensor
+from group3d.memory.records import KeyframeRecord
 from group3d.types import Array, View
 
 DEPTH_PIXELS = 80_000  # finer depth adds nothing at the size of a voxel
@@ -72,6 +72,9 @@ class Keyframes:
         self.names: list[str] = []
         self.cameras: list[str] = []
         self.thumbnails: list[Array] = []
+        self.id, self.next_id = AppendOnlyTensor(torch.int64), 0
+        """Ascending. Unlike its index, a keyframe's id stays when others are dropped."""
+        self.run = AppendOnlyTensor(torch.int64)
         self.stamp_ns = AppendOnlyTensor(torch.int64)
         self.confidence = AppendOnlyTensor(torch.float64)
         """The mean over its depth; 1 for a sensor's."""
@@ -84,7 +87,7 @@ class Keyframes:
     def __len__(self) -> int:
         return len(self.layout)
 
-    def add(self, view: View, camera: str) -> int:
+    def add(self, view: View, run: int) -> int:
         """Store the view and return its index, or raise ViewError and store nothing."""
         depth_mm = _depth_image(checked_depth(view), self._config.max_depth_m)
         confidence, voxel_m = confidence_image(view, depth_mm.shape), self._config.voxel_size_m
@@ -92,16 +95,29 @@ class Keyframes:
             raise ViewError(f"the stamp is {view.stamp_ns!r}; give whole nanoseconds")
         if not len(self):
             self.origin_m = np.round(check_rigid(view.world_T_camera)[:3, 3] / voxel_m) * voxel_m
-        pose = self.in_map(view.world_T_camera)
-        offset = self.depth_mm.extend(depth_mm.ravel())  # first, as only the device's memory can run out
-        self.names.append(str(view.name))
-        self.cameras.append(camera)
-        self.thumbnails.append(_thumbnail(view.rgb))
-        self.stamp_ns.extend(np.array([view.stamp_ns]))
-        self.confidence.extend(np.array([1.0 if confidence is None else confidence[depth_mm != 0].mean()], float))
-        self.map_T_camera.extend(pose[None])
-        self.intrinsics.extend(resized_intrinsics(view.intrinsics, view.rgb.shape, depth_mm.shape)[None])
-        return self.layout.extend(np.array([[offset, *depth_mm.shape]]))
+        record = KeyframeRecord(
+            id=self.next_id,
+            run=run,
+            name=str(view.name),
+            camera=view.camera,
+            stamp_ns=view.stamp_ns,
+            confidence=1.0 if confidence is None else float(confidence[depth_mm != 0].mean()),
+            map_T_camera=self.in_map(view.world_T_camera),
+            intrinsics=resized_intrinsics(view.intrinsics, view.rgb.shape, depth_mm.shape),
+            depth_mm=depth_mm,
+            thumbnail=_thumbnail(view.rgb),
+        )
+        return self.append(record)
+
+    def append(self, record: KeyframeRecord) -> int:
+        offset = self.depth_mm.extend(record.depth_mm.ravel())  # first, as only the device's memory can run out
+        self.names.append(record.name)
+        self.cameras.append(record.camera)
+        self.thumbnails.append(record.thumbnail)
+        for column in ("id", "run", "stamp_ns", "confidence", "map_T_camera", "intrinsics"):
+            getattr(self, column).extend(np.array([getattr(record, column)]))
+        self.next_id = max(self.next_id, record.id + 1)
+        return self.layout.extend(np.array([[offset, *record.depth_mm.shape]]))
 
     def in_map(self, world_T_camera: Array | None) -> Array:
         """The pose as it is stored, or ViewError."""
@@ -122,7 +138,7 @@ class Keyframes:
 
     def depth_image(self, keyframe: int) -> Array:
         offset, height, width = self.layout.array[keyframe].tolist()
-        return self.depth_mm.tensor[offset : offset + height * width].cpu().numpy().reshape(height, width)
+        return self.depth_mm.rows(offset, height * width).reshape(height, width)
 
     def map_R_pixel(self, keyframes: Array) -> Array:
         """N x 3 x 3 matrices from (u z, v z, z) to the vector from the camera to that point."""
@@ -136,27 +152,20 @@ class Keyframes:
         stamp_ns = int(self.stamp_ns.array[keyframe])
         return View(self.names[keyframe], stamp_ns, rgb, depth_m, intrinsics, self.world_T_camera(keyframe))
 
-    def records(self, kept: Array) -> KeyframeRecords:
-        layout, thumbnails = self.layout.array[kept], [self.thumbnails[index] for index in kept]
-        return KeyframeRecords(
-            origin_m=self.origin_m,
-            stamp_ns=self.stamp_ns.array[kept],
-            confidence=self.confidence.array[kept],
-            map_T_camera=self.map_T_camera.array[kept],
-            intrinsics=self.intrinsics.array[kept],
-            depth_shape=layout[:, 1:].copy(),
-            depth_mm=self.depth_mm.runs(layout[:, 0], layout[:, 1] * layout[:, 2]),
-            thumbnail_shape=np.array([image.shape[:2] for image in thumbnails], np.int64).reshape(-1, 2),
-            thumbnail_rgb=np.concatenate([np.zeros((0, 3), np.uint8)] + [image.reshape(-1, 3) for image in thumbnails]),
-            names=[self.names[index] for index in kept],
-            cameras=[self.cameras[index] for index in kept],
+    def record(self, keyframe: int) -> KeyframeRecord:
+        return KeyframeRecord(
+            id=int(self.id.array[keyframe]),
+            run=int(self.run.array[keyframe]),
+            name=self.names[keyframe],
+            camera=self.cameras[keyframe],
+            stamp_ns=int(self.stamp_ns.array[keyframe]),
+            confidence=float(self.confidence.array[keyframe]),
+            map_T_camera=self.map_T_camera.array[keyframe],
+            intrinsics=self.intrinsics.array[keyframe],
+            depth_mm=self.depth_image(keyframe),
+            thumbnail=self.thumbnails[keyframe],
         )
 
-    def restore(self, records: KeyframeRecords) -> None:
-        """Fill an empty memory."""
-        self.origin_m, self.names, self.cameras = records.origin_m, records.names, records.cameras
-        for column in ("stamp_ns", "confidence", "map_T_camera", "intrinsics", "depth_mm"):
-            getattr(self, column).extend(getattr(records, column))
-        self.layout.extend(np.c_[run_starts(records.depth_shape.prod(1)), records.depth_shape])
-        images = np.split(records.thumbnail_rgb, records.thumbnail_shape.prod(1).cumsum())
-        self.thumbnails = [rgb.reshape(*shape, 3) for rgb, shape in zip(images, records.thumbnail_shape, strict=False)]
+    def mutable_state(self) -> Array:
+        """A row for each keyframe: its id, and all that can change of it."""
+        return np.c_[self.id.array, self.run.array, self.map_T_camera.array.reshape(-1, 16).view(np.int64)]

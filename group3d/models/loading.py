@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from group3d.device import resolve_device
 from group3d.errors import ModelError, first_line
 from group3d.models.hub import model_folder
 from group3d.types import Array
+
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Runtime:
         if device.type == "cuda":
             native = torch.cuda.get_device_capability(device)[0] >= 8
         else:
-            native = torch.cpu._is_avx512_bf16_supported()  # emulated bf16 is slower than fp32
+            native = _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()  # emulated bf16 is slower than fp32
         reduced = config.precision == "bf16" or (config.precision == "auto" and native)
         return cls(device, torch.bfloat16 if reduced else torch.float32, config.precision == "auto" and not native)
 

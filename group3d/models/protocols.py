@@ -21,6 +21,9 @@ class EncodedImage(Protocol):
         its earlier name comes again, and says which it `replaces`."""
 
 
+Frame = EncodedImage  # the name under which it was released
+
+
 class Segmenter(Protocol):
     revisits_per_view: int
     """How many earlier frames can be asked for a new name in about the time of one new frame."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
+
+import json_repair
 
 from group3d.errors import ModelError
 from group3d.labels import normalize_label
@@ -45,21 +46,23 @@ def finished_part(reply: str, fix: str) -> str:
 
 
 def _json_list(text: str) -> list[Any] | None:
-    """The first JSON list in the text, be it alone or a value in an object."""
+    """The first JSON list in the text, be it alone or a value in an object. None if it has no end."""
+    if not (listed := re.search(r"\[.*\]", text, re.S)):
+        return None
     try:
-        return list(json.JSONDecoder().raw_decode(text, text.index("["))[0])
+        parsed = json_repair.loads(listed[0])  # models write single quotes, and commas after the last item
     except (ValueError, RecursionError):
         return None
+    return parsed if isinstance(parsed, list) else None
 
 
 def parse_names(reply: str, limit: int) -> list[str]:
     """At most `limit` different names of things."""
     text = _answer(reply)
+    if "[" in text and "]" not in text:  # JSON that was cut off, perhaps inside a name
+        text = text.rpartition(",")[0] + "]"
     if (items := _json_list(text)) is not None:
         items = [item.get("name", item.get("label")) if isinstance(item, dict) else item for item in items]
-    elif "[" in text:  # JSON that was cut off: only finished strings count
-        items = re.findall(r'"([^"]*)"\s*(:?)', text.partition("[")[2])
-        items = [item for item, colon in items if not colon]
     elif _REFUSAL.search(text):
         items = []
     else:

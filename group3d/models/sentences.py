@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from group3d.types import Array
 
@@ -21,20 +21,17 @@ class SentenceEncoder:
     def __init__(self, name: str) -> None:
         self._name, self._lock = name, threading.Lock()
         self._loaded: tuple[Any, Any] | None = None
-        self._vectors: OrderedDict[str, Array] = OrderedDict()
+        self._vectors: LRUCache[str, Array] = LRUCache(_CACHED)
 
     def __call__(self, texts: Sequence[str]) -> Array:
         with self._lock:
-            missing = sorted(set(texts) - self._vectors.keys(), key=lambda text: (len(text), text))
+            vectors = {text: self._vectors[text] for text in texts if text in self._vectors}
+            missing = sorted(set(texts) - vectors.keys(), key=lambda text: (len(text), text))
             for start in range(0, len(missing), _BATCH):
                 batch = missing[start : start + _BATCH]
-                self._vectors.update(zip(batch, self._encode(batch), strict=True))
-            for text in texts:
-                self._vectors.move_to_end(text)
-            vectors = np.array([self._vectors[text] for text in texts])
-            while len(self._vectors) > _CACHED:
-                self._vectors.popitem(last=False)
-            return vectors
+                vectors.update(zip(batch, self._encode(batch), strict=True))
+            self._vectors.update({text: vectors[text] for text in missing})
+        return np.array([vectors[text] for text in texts])
 
     def _encode(self, texts: list[str]) -> Array:
         import torch

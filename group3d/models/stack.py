@@ -14,7 +14,7 @@ from group3d.models.protocols import Chat, Grouper, Proposer, Segmenter
 from group3d.models.sentences import SentenceEncoder
 from group3d.query.meaning import Encoder
 from group3d.types import Array
-from group3d.vocabulary.table import TableGrouper
+from group3d.vocabulary.grouper import TableGrouper
 
 _SAM3 = ("sam3", "sam3_video")
 _BOX_FINDERS = ("owlvit", "owlv2", "grounding-dino")

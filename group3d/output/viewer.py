@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
+import re
 import signal
 import sys
 from typing import Any
@@ -19,16 +19,10 @@ _LIBRARIES = "sudo apt install libusb-1.0-0 libegl1 libgl1 libx11-6 libudev1 lib
 
 def has_screen() -> bool:
     """Asked first, as Open3D would open an invisible window if DISPLAY is stale, and wait for it to be closed."""
-    if sys.platform != "linux" or not os.environ.get("DISPLAY"):
-        return sys.platform != "linux"
-    try:
-        x11 = ctypes.CDLL("libX11.so.6")
-    except OSError:
-        return True  # so that Open3D fails, and its libraries are named
-    x11.XOpenDisplay.restype = ctypes.c_void_p
-    if display := x11.XOpenDisplay(None):
-        x11.XCloseDisplay(ctypes.c_void_p(display))
-    return bool(display)
+    if sys.platform != "linux":
+        return True
+    display = re.fullmatch(r"(?P<host>.*):(?P<number>\d+)(\.\d+)?", os.environ.get("DISPLAY", ""))
+    return bool(display and (display["host"] or os.path.exists(f"/tmp/.X11-unix/X{display['number']}")))
 
 
 def _open(title: str) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import filterfalse, islice
 
 from group3d.config import Config
 from group3d.config.fields import MAX_NAMES
@@ -18,19 +18,15 @@ from group3d.models.stack import Models
 from group3d.perception.async_calls import AsyncCalls
 from group3d.perception.grouping import Grouping
 from group3d.perception.novelty import Coverage, surface_cells
-from group3d.perception.questions import ProposerScheduler, Question
-from group3d.scene_map import SceneMap
+from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
 from group3d.types import Array, Mask, SceneObject, View
-from group3d.vocabulary.scene_vocabulary import Vocabulary
-from group3d.vocabulary.table import STARTER, TABLE
+from group3d.vocabulary.words import CONCEPTS, STARTER, labels_for
 
 MIN_NOVELTY = 0.1
 FADING = 0.7
 MAX_EMPTY_VIEWS = 10
 _GRID_COLUMNS = 40
 _LONG_SIDE = 1280  # no segmenter looks closer, and recent images are kept
-# Keyframes between questions, after a fruitful one and at most. A starter list leaves little to ask for.
-_PATIENCE = {"indoor": (12, 32), "none": (4, 4)}
 logger = logging.getLogger(__name__)
 
 
@@ -44,17 +40,6 @@ class PerceptionResult:
     late: list[tuple[str, list[Mask]]] = field(default_factory=list)
     groups: list[list[str]] | None = None
 
-    def apply(self, scene: SceneMap, camera: str = "") -> None:
-        try:
-            if self.view:
-                scene.add(self.view, self.masks, camera)
-        finally:
-            for name, masks in self.late:
-                if name in scene:
-                    scene.add_masks(name, masks)
-            if self.groups is not None:
-                scene.set_groups(self.groups)
-
 
 @dataclass
 class _Kept:
@@ -64,25 +49,26 @@ class _Kept:
 
 
 class Perception:
-    def __init__(self, config: Config, models: Models, regroup: bool = True) -> None:
+    """`wanted` are the names that users added to the map, and `known` those that it holds."""
+
+    def __init__(self, config: Config, models: Models, wanted: list[str], known: list[str], regroup: bool) -> None:
         self._config, self._models, self._regroup = config, models, regroup
-        self._paper = config.method == "paper"
-        starter = STARTER if config.choice("starter") == "indoor" else []
-        self._covered = {TABLE[name] for name in starter}
-        self.names = dict.fromkeys(starter)
+        self.uses_objects = models.proposer is not None
+        self._starter = STARTER if config.choice("starter") == "indoor" else []
+        self.names = dict.fromkeys(self._starter)
         """What the segmenter is asked for, in order. "person" is, though ignored, so that none is taken for a thing."""
         self.add_labels([*config.labels, *config.extra_labels])
         if not self.names and not models.proposer:
             raise ConfigError("there is nothing to look for; set labels, starter or proposer")
+        earlier = [*filterfalse(config.ignores, wanted), *([] if config.labels else known)]
+        self.names = dict.fromkeys(islice(self.names | dict.fromkeys(earlier), MAX_NAMES))
         self.questions: Counter[str] = Counter()
         self._calls = AsyncCalls(config.server_requests if models.remote else 0)
-        self._grouping = Grouping(models.grouper, self._calls)
-        self._coverage, self._scheduler = Coverage(FADING), ProposerScheduler(config)
+        self._grouping = Grouping(models.grouper, self._calls, known)
+        self._scheduler: Scheduler = EveryView() if config.method == "paper" else ProposerScheduler(config)
+        self._coverage, self._empty_views = Coverage(FADING), 0
         self._kept: dict[str, _Kept] = {}
         self._late: list[tuple[str, list[Mask]]] = []
-        self._eager, self._reluctant = _PATIENCE[config.choice("starter")]
-        self._patience, self._wait = self._eager, 0
-        self._empty_views = 0
 
     @property
     def problems(self) -> dict[str, str]:
@@ -105,21 +91,12 @@ class Perception:
         self.names = self.names | dict.fromkeys(names)
         return names
 
-    def resume(self, vocabulary: Vocabulary) -> None:
-        """Go on with the names and groups of a map."""
-        names = [] if self._config.labels else vocabulary.wanted + vocabulary.names
-        self.names = dict.fromkeys(islice(self.names | dict.fromkeys(names), MAX_NAMES))
-        self.keep_groups(vocabulary)
-
-    def keep_groups(self, vocabulary: Vocabulary) -> None:
-        self._grouping.resume(vocabulary.names, vocabulary.given_groups)
-
     def process(self, view: View, objects: Sequence[SceneObject]) -> PerceptionResult:
         """`objects` is the map so far. Raises ViewError for a bad view, and ModelError if the segmenter fails on it."""
         points_m = sample_points(view, _GRID_COLUMNS, self._config.max_depth_m)
         cells = surface_cells(points_m, view, 8)
         self._coverage.age(view.stamp_ns)
-        if not self._paper and "novelty" not in self._config.ablate and self._coverage.novelty(cells) < MIN_NOVELTY:
+        if self._config.uses("novelty") and self._coverage.novelty(cells) < MIN_NOVELTY:
             return self.catch_up()
         try:
             kept = _Kept(view.name, self._models.segmenter.open(shrunk(view.rgb, _LONG_SIDE)))
@@ -145,7 +122,7 @@ class Perception:
     def catch_up(self, finish: bool = False) -> PerceptionResult:
         """Take in the LLM's answers and look for new names in a few earlier views. `finish` waits and does all."""
         self._calls.collect(finish, "proposer")
-        if not self._paper and "revisit" not in self._config.ablate:
+        if self._config.uses("revisit"):
             self._revisit(None if finish else self._models.segmenter.revisits_per_view)
         late, self._late = self._late, []
         return PerceptionResult(late=late, groups=self._grouping.news(finish) if self._regroup else None)
@@ -167,21 +144,13 @@ class Perception:
                 self._calls.report("search of earlier views", error)
 
     def _ask(self, view: View, points_m: Array, masks: list[Mask], objects: Sequence[SceneObject], kept: _Kept) -> None:
-        self._wait -= 1
-        proposer = self._models.proposer
-        if not proposer or (self._wait > 0 and self._covered and not self._paper):
+        if not (proposer := self._models.proposer):
             return
-        if self._calls.pending("proposer") >= self._config.server_requests:
-            if not self._paper and self.names:
-                return
+        is_busy = self._calls.pending("proposer") >= self._config.server_requests
+        if is_busy and (self._scheduler.waits_for_proposer or not self.names):
             self._calls.collect(True, "proposer")
-        question = Question("view", view.rgb) if self._paper else None
-        if not self._covered:  # with no starter list, every new view counts
-            question = question or self._scheduler.new_view(view, points_m, masks, objects)
-        if not question and self._wait <= 0:
-            question = self._scheduler.choose(view, points_m, masks, objects)
-            self._wait = self._patience if question else 0
-        if question:
+            is_busy = False
+        if question := self._scheduler.question(view, points_m, masks, objects, is_busy):
             self.questions[question.kind] += 1
             rgb, close_up = question.rgb.copy(), question.kind != "view"
             self._calls.start(
@@ -190,8 +159,7 @@ class Perception:
 
     def _admit(self, names: list[str], question: Question, kept: _Kept) -> None:
         """A proposed name joins the vocabulary only if the segmenter finds it where it was proposed."""
-        # A synonym of a starter name would only split that name's evidence.
-        unknown = [n for n in names if TABLE.get(n) not in self._covered and not self._config.ignores(n)]
+        unknown = [n for n in names if not self._is_covered(n) and not self._config.ignores(n)]
         masks = self._segment(kept, unknown[: MAX_NAMES - len(self.names)])
         fruitful = any(mask.label not in self.names and not mask.replaces for mask in masks)
         self.names = self.names | dict.fromkeys(mask.label for mask in masks)
@@ -199,8 +167,11 @@ class Perception:
             masks.append(Mask(names[0], contested.score, contested.pixels))  # the proposer's vote
         if self._kept.get(kept.name, kept) is kept:  # else the name now means a newer view
             self._late.append((kept.name, masks))
-        self._patience = self._eager if fruitful else min(2 * self._patience, self._reluctant)
-        self._wait = min(self._wait, self._patience)
+        self._scheduler.answered(fruitful)
+
+    def _is_covered(self, name: str) -> bool:
+        """A query for this name finds a starter name, whose evidence it would only split."""
+        return name in CONCEPTS and bool(labels_for(name, self._starter))
 
 
 def checked_labels(labels: Iterable[str], known: int, config: Config) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import ndimage
@@ -19,6 +20,8 @@ MIN_THING_M = 0.25
 MIN_THING_SHARE = 0.015
 CONTEST_RATIO = 0.7
 _PLANE_M = 0.06
+# Keyframes between questions, after a fruitful one and at most. A starter list leaves little to ask for.
+_PATIENCE = {"indoor": (12, 32), "none": (4, 4)}
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def _inside(points_m: Array, objects: Sequence[SceneObject]) -> Array:
     return np.asarray(((points_m[:, None] >= low - 0.05) & (points_m[:, None] <= high + 0.05)).all(2))
 
 
-class ProposerScheduler:
+class QuestionFinder:
     """Takes the kinds of question in turn, and asks about no place twice."""
 
     def __init__(self, config: Config) -> None:
@@ -120,3 +123,52 @@ class ProposerScheduler:
                     self._settled.add(item.id)
                     return Question("contested", _crop(view.rgb, cells), mask, contenders)
         return None
+
+
+class Scheduler(Protocol):
+    waits_for_proposer: bool
+
+    def question(
+        self, view: View, points_m: Array, masks: Sequence[Mask], objects: Sequence[SceneObject], is_busy: bool
+    ) -> Question | None: ...
+
+    def answered(self, fruitful: bool) -> None: ...
+
+
+class EveryView:
+    """As in the paper."""
+
+    waits_for_proposer = True
+
+    def question(self, view: View, *_: object) -> Question | None:
+        return Question("view", view.rgb)
+
+    def answered(self, fruitful: bool) -> None:
+        pass
+
+
+class ProposerScheduler:
+    """Asks the more seldom, the less the answers add."""
+
+    waits_for_proposer = False
+
+    def __init__(self, config: Config) -> None:
+        self._finder, self._asks_about_each_new_view = QuestionFinder(config), config.choice("starter") == "none"
+        self._eager, self._reluctant = _PATIENCE[config.choice("starter")]
+        self._patience, self._wait = self._eager, 0
+
+    def question(
+        self, view: View, points_m: Array, masks: Sequence[Mask], objects: Sequence[SceneObject], is_busy: bool
+    ) -> Question | None:
+        self._wait -= 1
+        if is_busy:
+            return None
+        question = self._finder.new_view(view, points_m, masks, objects) if self._asks_about_each_new_view else None
+        if not question and self._wait <= 0:
+            question = self._finder.choose(view, points_m, masks, objects)
+            self._wait = self._patience if question else 0
+        return question
+
+    def answered(self, fruitful: bool) -> None:
+        self._patience = self._eager if fruitful else min(2 * self._patience, self._reluctant)
+        self._wait = min(self._wait, self._patience)

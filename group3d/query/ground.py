@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from group3d.snapshot import Snapshot
@@ -40,6 +39,8 @@ class Grid:
 
     def has_room(self, points_m: Array, radius_m: float) -> Array:
         """Which points (N x 2) have only cells that are known to be free within the radius."""
+        import cv2  # a query from the command has no grid, and need not wait for it
+
         column, row = np.floor(_into(self.origin, points_m) / self.resolution_m).astype(int).T
         margin, (height, width) = math.ceil(radius_m / self.resolution_m) + 3, self.cells.shape
         top, left = max(0, row.min() - margin), max(0, column.min() - margin)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from group3d.config import Config, NodeConfig
 from group3d.errors import InputError
 from group3d.query.ground import Approaches, Grid, Keepout, Pose2D
-from group3d.query.meaning import Encoder, denotes, relevance
+from group3d.query.meaning import Encoder, relevance
 from group3d.snapshot import Snapshot
 from group3d.types import SceneObject
+from group3d.vocabulary.words import denotes
 
 MAX_HITS = 100
 SECOND_LABEL_SHARE = 0.5  # of the first label's score; weaker names are a detector's slips

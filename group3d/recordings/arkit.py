@@ -16,7 +16,7 @@ from group3d.errors import InputError, ViewError
 from group3d.geometry.camera import resized_intrinsics, rotated_lazy_view
 from group3d.recordings.indexed import IndexedRecording, PoseFile, TimedFiles, parse_stamp_ns
 from group3d.recordings.parsing import as_intrinsics, child, listing, read_depth, read_image, read_numbers, read_text
-from group3d.types import Array, LazyView
+from group3d.types import Array, LazyView, SkippedView
 
 _COLUMNS = "timestamp rx ry rz tx ty tz"
 _STREAMS = ("lowres_wide", "vga_wide")
@@ -96,7 +96,7 @@ class ArkitFolder(IndexedRecording):
     def names(self) -> list[str]:
         return [name for name in self.stamps_ns if name in self._sharpest]
 
-    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView]:
         """Upright, as models need them. Views that are asked for by name stay as stored, and so fit recorded masks."""
         if only is None:
             return (rotated_lazy_view(lazy_view, self.quarter_turns) for lazy_view in super().lazy_views())

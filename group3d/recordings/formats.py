@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from group3d.config import Config
 from group3d.errors import InputError, ViewError
-from group3d.types import LazyView, View
+from group3d.types import LazyView, SkippedView, View
+
+if TYPE_CHECKING:
+    from group3d.camera.correction import PoseCorrection
 
 # Imported one by one, so that a folder does not wait for the bag library. The least demanding comes last.
 _READERS = (
@@ -21,15 +25,18 @@ _READERS = (
 logger = logging.getLogger(__name__)
 
 
-class Recording(Protocol):
+class Recording(ABC):
     title: str
+    count: int | None = None
+    """How many views to expect."""
 
-    @property
-    def count(self) -> int | None:
-        """How many views to expect."""
-
-    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+    @abstractmethod
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView]:
         """In time order. With `only`, exactly the views of those names are keyframes."""
+
+    def stream(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView | PoseCorrection]:
+        """The same, with any loop closures in between."""
+        return self.lazy_views(only)
 
 
 def open_recording(source: str | PathLike[str], config: Config) -> Recording:
@@ -54,7 +61,7 @@ def read_views(
         for lazy_view in recording.lazy_views(only):
             try:
                 if lazy_view.role != "support":
-                    yield lazy_view.read()
+                    yield lazy_view.decode()
             except ViewError as error:
                 logger.warning("skipped view %s: %s", lazy_view.name, error)
 

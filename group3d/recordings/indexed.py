@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -18,15 +18,17 @@ from group3d.config import Config
 from group3d.errors import InputError, ViewError
 from group3d.geometry.camera import check_intrinsics
 from group3d.geometry.motion import MotionGate
-from group3d.geometry.transforms import check_rigid, interpolate
+from group3d.geometry.trajectory import StampedPose, Trajectory
+from group3d.geometry.transforms import check_rigid
+from group3d.recordings.formats import Recording
 from group3d.recordings.parsing import read_rows
-from group3d.types import Array, LazyView, View
+from group3d.types import Array, LazyView, SkippedView, View
 
 SAME_MOMENT_NS = 5_000_000
 _ROUNDING_NS = 500_000  # file names give times in milliseconds
 
 
-class IndexedRecording(ABC):
+class IndexedRecording(Recording):
     """A subclass fills in `stamps_ns`, and clears `has_depth` and `has_poses` if the recording lacks them."""
 
     high_rate = True
@@ -47,7 +49,7 @@ class IndexedRecording(ABC):
     def _decode(self, name: str) -> tuple[Array, Array | None, Array]:
         """The image, the depth if `has_depth`, and the intrinsics."""
 
-    def _check(self, name: str) -> None:  # noqa: B027
+    def _check(self, name: str) -> None:
         """Raise ViewError if the frame is known to be incomplete, so that the next one becomes the keyframe."""
 
     @property
@@ -55,7 +57,7 @@ class IndexedRecording(ABC):
         return list(self.stamps_ns)
 
     @cached_property
-    def count(self) -> int | None:
+    def count(self) -> int | None:  # type: ignore[override]
         thinned = self.high_rate and self.has_depth and self.has_poses
         return sum(1 for _ in self.lazy_views()) if thinned else len(self.stamps_ns)
 
@@ -73,10 +75,10 @@ class IndexedRecording(ABC):
         check_intrinsics(intrinsics, rgb.shape)
         return View(name, self.stamps_ns[name], rgb, depth_m, intrinsics.copy(), world_T_camera)
 
-    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView]:
         return self._lazy_views(self.names, None if only is None else set(only))
 
-    def _lazy_views(self, names: Sequence[str], only: Collection[str] | None) -> Iterator[LazyView]:
+    def _lazy_views(self, names: Sequence[str], only: Collection[str] | None) -> Iterator[LazyView | SkippedView]:
         config = self._config
         gate = MotionGate(
             config.keyframe_distance_m, config.keyframe_angle_deg, config.keyframe_period_s * self.has_depth
@@ -91,7 +93,7 @@ class IndexedRecording(ABC):
                 pose = self.pose(name)
             except ViewError as error:
                 if wanted:
-                    yield LazyView.unusable(name, str(error))
+                    yield SkippedView(name, str(error))
                 continue
             role: Literal["keyframe", "support", "undecided"] = "keyframe" if wanted else "support"
             if only is None and self.high_rate and pose is None:
@@ -136,25 +138,22 @@ class PoseFile:
     """A file with a time and a pose on each line. A damaged line is a gap."""
 
     def __init__(self, path: Path, columns: str, to_pose: Callable[[Array], Array], max_gap_s: float) -> None:
-        self._path, self._to_pose, self._max_gap_ns = path, to_pose, max_gap_s * 1e9
-        self._rows: dict[int, Array] = {}
-        width = len(columns.split())
+        self._path, width, poses = path, len(columns.split()), {}
         for row in read_rows(path):
             with suppress(ValueError):
                 if len(row) == width and np.abs(values := np.array(row[1:], float)).max() < 1e9:
-                    self._rows[parse_stamp_ns(row[0])] = values
-        if not self._rows:
+                    poses[parse_stamp_ns(row[0])] = partial(to_pose, values)
+        if not poses:
             raise InputError(f"{path} holds no pose; write `{columns}` on each line")
-        self.stamps_ns = sorted(self._rows)
+        self.stamps_ns = sorted(poses)
+        self._trajectory = Trajectory(str(path), max_gap_s, (StampedPose(*pose) for pose in poses.items()))
 
     def at(self, stamp_ns: int) -> Array:
-        after = bisect_left(self.stamps_ns, stamp_ns)
-        if nearest(self.stamps_ns, stamp_ns, _ROUNDING_NS) is None and 0 < after < len(self.stamps_ns):
-            start, end = self.stamps_ns[after - 1 : after + 1]
-            if end - start <= self._max_gap_ns:
-                return interpolate(self.at(start), self.at(end), (stamp_ns - start) / (end - start))
+        if nearest(self.stamps_ns, stamp_ns, _ROUNDING_NS) is None:
+            with suppress(ViewError):
+                return self._trajectory.at(stamp_ns)
         if (found := nearest(self.stamps_ns, stamp_ns, SAME_MOMENT_NS)) is None:
             raise ViewError(
                 f"{self._path} has no pose around the time {stamp_ns / 1e9:.3f}; add one, or raise max_pose_gap_s"
             )
-        return self._to_pose(self._rows[found])
+        return self._trajectory.at(found)

@@ -18,7 +18,7 @@ from group3d.errors import InputError, ViewError, first_line
 from group3d.geometry.camera import MAX_PIXELS, aligned_depth
 from group3d.recordings.indexed import IndexedRecording
 from group3d.recordings.parsing import as_intrinsics, listing, read_image
-from group3d.types import Array, LazyView
+from group3d.types import Array, LazyView, SkippedView
 
 MAX_FRAMES = 500_000
 _START = struct.Struct("<IQ")  # version, length of the sensor's name
@@ -115,10 +115,10 @@ class SensFile(IndexedRecording):
             return ""
         return f"{self.path} breaks off after {len(self._frames)} of {self._promised} frames; download it again"
 
-    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView]:
         yield from super().lazy_views(only)
         if self.damage and only is None:
-            yield LazyView.unusable(str(len(self._frames)), self.damage)
+            yield SkippedView(str(len(self._frames)), self.damage)
 
     def _pose(self, name: str) -> Array:
         return _floats(self._frames[int(name)].pose).reshape(4, 4)

@@ -19,8 +19,9 @@ from group3d.camera.image_decoding import opened, rgb_of
 from group3d.config import Config
 from group3d.errors import InputError
 from group3d.geometry.camera import MAX_PIXELS, shrunk
+from group3d.recordings.formats import Recording
 from group3d.recordings.parsing import COLOR_SUFFIXES, listing, natural_key
-from group3d.types import Array, LazyView, View
+from group3d.types import Array, LazyView, SkippedView, View
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
 LONG_SIDE_PX = 1280  # no model looks closer
@@ -42,7 +43,7 @@ def _view(name: str, stamp_ns: int, rgb: Array, field_of_view_deg: float, film_f
     return View(name, stamp_ns, rgb, None, intrinsics, None)
 
 
-class Video:
+class Video(Recording):
     """A view is named by its frame's number, from 000000."""
 
     def __init__(self, path: Path, config: Config) -> None:
@@ -58,7 +59,7 @@ class Video:
     def matches(path: Path) -> bool:
         return path.suffix.lower() in VIDEO_SUFFIXES and path.is_file()
 
-    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView]:
         capture = self._open()
         try:
             for index in count():
@@ -69,7 +70,7 @@ class Video:
                     continue
                 decoded, bgr = capture.retrieve()
                 if not decoded:
-                    yield LazyView.unusable(name, f"this frame of {self._path} is damaged; export the video again")
+                    yield SkippedView(name, f"this frame of {self._path} is damaged; export the video again")
                     continue
                 rgb = cv2.cvtColor(shrunk(bgr, LONG_SIDE_PX), cv2.COLOR_BGR2RGB)
                 read = partial(_view, name, stamp_ns, rgb, self._field_of_view_deg)
@@ -95,7 +96,7 @@ class Video:
         return capture
 
 
-class Photos:
+class Photos(Recording):
     """In the natural order of their names, in which each must overlap the ones before it."""
 
     def __init__(self, path: Path, config: Config) -> None:
@@ -116,7 +117,7 @@ class Photos:
     def _files(path: Path) -> list[Path]:
         return [file for file in listing(path) if file.suffix.lower() in COLOR_SUFFIXES + _APPLE_SUFFIXES]
 
-    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView]:
+    def lazy_views(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView]:
         for index, name in enumerate(self._photos):
             read = partial(self._read, name, index)
             yield LazyView(name, index, None, False, read, "keyframe" if only is None or name in only else "support")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from group3d.errors import ConfigError, InputError
 from group3d.labels import normalize_label
@@ -43,3 +43,16 @@ def constrain(groups: list[list[str]], pins: Iterable[str], forbids: Iterable[st
             if not any(join(head, name) for head in heads):
                 heads.append(name)
     return list(dict.fromkeys(group_of.values()))
+
+
+def extended(groups: list[list[str]], settled: Collection[str], proposal: list[list[str]]) -> list[list[str]]:
+    """`groups`, with each new name beside the first settled one that the proposal has it with. Nothing else moves."""
+    result = [list(group) for group in groups]
+    home = {name: group for group in result for name in group}
+    old = {*settled, *home}
+    for names in filter(None, proposal):
+        first = next((name for name in names if name in old), names[0])
+        if first not in home:
+            result.append(home.setdefault(first, [first]))
+        home[first] += [name for name in names if name not in old and name != first]
+    return [group for group in result if len(group) > 1]

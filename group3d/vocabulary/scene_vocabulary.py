@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from group3d.vocabulary.groups import constrain, partition
+from group3d.vocabulary.groups import constrain, extended, partition
 
 
 class Vocabulary:
@@ -16,6 +16,8 @@ class Vocabulary:
         """Names that users added at run time, found or not."""
         self.given_groups: list[list[str]] = []
         """The groups before pinned and forbidden pairs overruled them."""
+        self._settled: tuple[list[list[str]], list[str]] = [], []
+        """The groups that the user or a file gave, and the names that there were then."""
         self._indices: dict[str, int] = {}
         self._groups: dict[str, frozenset[str]] = {}
 
@@ -31,7 +33,14 @@ class Vocabulary:
 
     def set_groups(self, groups: Iterable[Iterable[str]], pins: Iterable[str], forbids: Iterable[str]) -> None:
         """Replace the groups, which must be disjoint. A name in none stands alone."""
-        given = partition(groups)
+        self.constrain(partition(groups), pins, forbids)
+        self._settled = self.given_groups, list(self.names)
+
+    def propose_groups(self, proposal: list[list[str]], pins: Iterable[str], forbids: Iterable[str]) -> None:
+        """A grouper's groups. They place only the names that have come since `set_groups`."""
+        self.constrain(extended(*self._settled, partition(proposal)), pins, forbids)
+
+    def constrain(self, given: list[list[str]], pins: Iterable[str], forbids: Iterable[str]) -> None:
         self._groups = {name: group for group in constrain(given, pins, forbids) for name in group}
         self.given_groups = given
 

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import re
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
+from group3d.camera.clock import Clock
 from group3d.camera.feed import CameraFeed, Listener
+from group3d.camera.loop_closure import LoopClosure
 from group3d.camera.packets import COMPRESSED, IMAGE, Packet, typestore
 from group3d.camera.transform_tree import TransformSource
 from group3d.config import NodeConfig
-from group3d.errors import ViewError
-from group3d.types import Array, LazyView
+from group3d.types import LazyView
 from group3d_ros.inputs.topics import Topic
 from group3d_ros.status import Status
-
-if TYPE_CHECKING:
-    from group3d_ros.inputs.tf import LiveTransforms
 
 _SILENCE_S = 5.0
 
@@ -55,18 +54,18 @@ class _Camera:
         self,
         node: Node,
         config: NodeConfig,
-        frames: TransformSource | None,
         status: Status,
-        listener: Listener,
+        new_feed: Callable[[str, int], CameraFeed],
+        before_image: Callable[[], None],
         index: int,
     ) -> None:
         self.prefix = prefix = f"{config.extra_cameras[index - 1]}/" if index else ""
-        self._config, self._status = config, status
+        self._config, self._status, self._before_image = config, status, before_image
         if config.pose_source == "odometry":
             pose = "odom", Odometry
         else:  # the pose of another frame than the camera's serves all cameras
             pose = "camera_pose" if config.pose_frame else f"{prefix}camera_pose", PoseStamped
-        self.feed = CameraFeed(config, frames, listener, node.resolve_topic_name(pose[0]), index)
+        self.feed = new_feed(node.resolve_topic_name(pose[0]), index)
         depths = [
             _transports(node, prefix + name, config.depth_transport, "compressedDepth")
             for name in ("depth", "unaligned_depth")
@@ -87,6 +86,7 @@ class _Camera:
     def _receive(self, role: str, packet: Packet) -> None:
         if role == "image":
             self._status.count("images")
+            self._before_image()
             if not self.feed.camera:  # a camera's topics appear together, perhaps since the last look
                 self.follow_publishers("depth", "pose")
         self.feed.add(role, packet)
@@ -118,63 +118,52 @@ class _Camera:
         return {self.prefix + names.get(role, role): topics[role] for role in silent}
 
 
-class Inputs:
-    """`emit` and `track` (see Listener) are called on the executor, and so must `watch` be, a few times a second."""
+class Cameras:
+    """`emit` is called on the executor, and so must `watch` be, a few times a second."""
 
     def __init__(
         self,
         node: Node,
         config: NodeConfig,
         status: Status,
+        clock: Clock,
+        loop_closure: LoopClosure,
         emit: Callable[[LazyView], None],
-        track: Callable[[str, int, Array], None] | None = None,
+        keyframe_lost: threading.Event,
     ) -> None:
-        self._node, self._config, self._status = node, config, status
+        self._node, self._config, self._status, self._keyframe_lost = node, config, status, keyframe_lost
         typestore(False)  # now, and not while the first images pile up
         self._tf_topics: list[Topic] = []
-        frames = self._listen_to_tf()
-        listener = Listener(emit, lambda _, cause: status.skip(cause), status.warn, node.get_logger().info, track)
-        self._frames = frames
-        self._cameras = [
-            _Camera(node, config, frames, status, listener, i) for i in range(1 + len(config.extra_cameras))
-        ]
+        loop_closure.transforms = transforms = self._listen_to_tf(clock)
+        listener = Listener(emit, lambda _, cause: status.skip(cause), status.warn, node.get_logger().info)
+        new_feed = partial(CameraFeed, config, transforms, clock, loop_closure, listener)
+        indices = range(1 + len(config.extra_cameras))
+        self._cameras = [_Camera(node, config, status, new_feed, self._replace_lost_keyframe, i) for i in indices]
 
-    def _listen_to_tf(self) -> LiveTransforms | None:
+    def _listen_to_tf(self, clock: Clock) -> TransformSource | None:
         try:
             from group3d_ros.inputs.tf import LiveTransforms
         except ImportError as error:
             self._node.get_logger().info(f"TF is off, as {error.name} is not installed")
             return None
-        frames = LiveTransforms(self._node, self._config.max_pose_gap_s)
-        self._tf_topics = frames.topics
-        return frames
+        transforms = LiveTransforms(self._node, self._config.max_pose_gap_s, clock)
+        self._tf_topics = transforms.topics
+        return transforms
 
     def close(self) -> None:
         for topic in (*self._tf_topics, *(topic for camera in self._cameras for topic in camera.topics.values())):
             topic.close()
 
-    def reopen(self) -> None:
-        """The last keyframe was lost, so take the next view wherever it is. Any thread may call this."""
-        for camera in self._cameras:
-            camera.feed.chooser.reopen()
+    def _replace_lost_keyframe(self) -> None:
+        if self._keyframe_lost.is_set():
+            self._keyframe_lost.clear()
+            for camera in self._cameras:
+                camera.feed.chooser.reopen()
 
     def configure(self, config: NodeConfig) -> None:
         """Take over the three `keyframe_` settings, `support_rate_hz` and `max_skew_s`."""
         for camera in self._cameras:
             camera.feed.configure(config)
-
-    def frame_T_camera(self, frame: str, camera: str) -> Array | None:
-        """The mount of a view's `camera` in a frame of the robot, or None where that is unknown."""
-        for feed in (each.feed for each in self._cameras if each.feed.camera == camera):
-            try:
-                return feed.frame_T_camera(frame.lstrip("/"))
-            except ViewError:
-                break
-        return None
-
-    def fixed_frames(self, frame: str) -> dict[str, Array]:
-        """The pose, in this frame, of each that TF fixes to it. Any thread may call this."""
-        return self._frames.fixed_to(frame) if self._frames else {}
 
     def watch(self) -> None:
         for topic in self._tf_topics:

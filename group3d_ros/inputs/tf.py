@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import deque
 from functools import partial
@@ -15,10 +14,11 @@ from rclpy.node import Node
 from rclpy.time import Time
 from tf2_msgs.msg import TFMessage
 
+from group3d.camera.clock import Clock
 from group3d.camera.packets import stamp_ns
-from group3d.camera.transform_tree import KEPT_S, NotYet, StampedPose, TransformSource, check_gap, link_of, off_the_end
+from group3d.camera.transform_tree import KEPT_S, MessagePose, TransformSource, link_of
 from group3d.errors import ViewError, first_line
-from group3d.geometry.motion import CLOCK_JUMP_NS
+from group3d.geometry.trajectory import NotYet, check_gap, off_the_end
 from group3d.types import Array
 from group3d_ros.inputs.topics import Topic
 
@@ -32,10 +32,11 @@ def _choices(node: Node, name: str) -> list[tuple[str, Any]]:
 class LiveTransforms(TransformSource):
     """tf2's buffer, with a record of where it must not interpolate. By itself it bridges any gap."""
 
-    def __init__(self, node: Node, max_gap_s: float) -> None:
+    def __init__(self, node: Node, max_gap_s: float, clock: Clock) -> None:
         super().__init__()
+        self._clock, self._moving = clock, set[str]()
         self._buffer, self._max_gap_s = tf2_ros.Buffer(Duration(seconds=KEPT_S)), max_gap_s
-        self._newest: dict[str, StampedPose] = {}
+        self._newest: dict[str, MessagePose] = {}
         self._breaks: deque[tuple[str, int, int, str]] = deque(maxlen=200)  # a link's child, from, to, and why
         self.topics = [
             Topic(node, _choices(node, name), partial(self._receive, static), 100, latched=static, raw=False)
@@ -55,13 +56,13 @@ class LiveTransforms(TransformSource):
                 transform.header.frame_id, transform.child_frame_id, self.parents[child] = parent, child, parent
                 (self._buffer.set_transform_static if static else self._buffer.set_transform)(transform, "group3d")
 
-    def _note_moving(self, sample: StampedPose, parent: str, child: str) -> None:
+    def _note_moving(self, sample: MessagePose, parent: str, child: str) -> None:
+        self._clock.before_buffering(sample.stamp_ns, self._forget, child)
+        self._moving.add(child)
         last, name = self._newest.get(child), f"TF's link from {parent!r} to {child!r}"
-        if last and sample.stamp_ns < last.stamp_ns - CLOCK_JUMP_NS:
-            self._forget()
-        elif last and sample.stamp_ns <= last.stamp_ns:
+        if last and sample.stamp_ns <= last.stamp_ns:
             return
-        elif last:
+        if last:
             try:
                 if not (last.usable and sample.usable):
                     raise ViewError(f"{name} is no rigid transform; fix its publisher")
@@ -75,16 +76,15 @@ class LiveTransforms(TransformSource):
         self._newest.clear()
         self._breaks.clear()
 
-    def rewind(self, stamp: int) -> None:
-        if any(stamp < sample.stamp_ns - CLOCK_JUMP_NS for sample in self._newest.values()):
-            self._forget()
+    def is_moving(self, child: str) -> bool:
+        return child in self._moving
 
     def lookup(self, target: str, source: str, stamp: int) -> Array:
         links = [child for side in self.path(target, source) for child in side]
         for child, start_ns, end_ns, cause in list(self._breaks):
             if start_ns <= stamp <= end_ns and child in links:
                 raise ViewError(cause)
-        if stamp <= 0 and any(child in self._newest for child in links):  # tf2 takes 0 to mean "latest"
+        if stamp <= 0 and any(map(self.is_moving, links)):  # tf2 takes 0 to mean "latest"
             raise ViewError("it has no stamp; make the driver stamp each image")
         try:
             found = self._buffer.lookup_transform_core(target, source, Time(nanoseconds=max(stamp, 0))).transform
@@ -93,15 +93,6 @@ class LiveTransforms(TransformSource):
         pose = tf_transformations.quaternion_matrix([getattr(found.rotation, axis) for axis in "xyzw"])
         pose[:3, 3] = found.translation.x, found.translation.y, found.translation.z
         return pose
-
-    def fixed_to(self, frame: str) -> dict[str, Array]:
-        """The pose, in this frame, of each that only static links part from it."""
-        poses = {}
-        for other in {name for link in list(self.parents.items()) for name in link}:
-            with contextlib.suppress(ViewError):
-                if not any(child in self._newest for side in self.path(frame, other) for child in side):
-                    poses[other] = self.lookup(frame, other, 0)
-        return poses
 
     def _why_not(self, target: str, source: str, stamp: int) -> ViewError:
         name = f"TF from {target!r} to {source!r}"

@@ -28,7 +28,7 @@ from group3d_ros.qos import overriding
 MAP_QOS = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
-class Outputs:
+class Publishers:
     def __init__(self, node: Node, occupancy: Callable[[str], Grid | None]) -> None:
         self._node, self._occupancy = node, occupancy
         self.active = False
@@ -40,7 +40,7 @@ class Outputs:
         kinds["keepout_info"] = self._nav2 and self._nav2.CostmapFilterInfo
         self._publishers = {name: self._publisher(kind, f"~/{name}") for name, kind in kinds.items() if kind}
         self._sources: dict[str, object] = {}  # what each topic's latest message was made from
-        self._view: tuple[View, Sequence[Mask], str] | None = None
+        self._view: tuple[View, Sequence[Mask]] | None = None
         self._built: dict[int, tuple[object, Object, list[Marker]]] = {}
         # Deletions are repeated, so that a viewer that missed a message keeps no ghost.
         self._gone: deque[set[int]] = deque(maxlen=10)
@@ -62,8 +62,8 @@ class Outputs:
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)
 
-    def show(self, view: View, masks: Sequence[Mask], camera: str) -> None:
-        self._view = view, masks, camera
+    def show(self, view: View, masks: Sequence[Mask]) -> None:
+        self._view = view, masks
 
     def publish(self, snapshot: Snapshot, config: NodeConfig) -> None:
         """Bring each topic up to date."""
@@ -113,6 +113,6 @@ class Outputs:
             self._send("keepout_info", True, lambda: nav2.CostmapFilterInfo(header=header, **fields))
 
 
-def _overlay(view: View, masks: Sequence[Mask], camera: str, snapshot: Snapshot) -> Image:
-    header = Header(stamp=messages.time_message(view.stamp_ns), frame_id=camera)
+def _overlay(view: View, masks: Sequence[Mask], snapshot: Snapshot) -> Image:
+    header = Header(stamp=messages.time_message(view.stamp_ns), frame_id=view.camera)
     return messages.image_message(overlay(view.rgb, masks, snapshot.groups), "rgb8", header)

@@ -59,7 +59,7 @@ def stream(view, seconds=1.0, speed=1.0, depth_every=1, start=START):
 def boxes(lazy_views, recording):
     scene = SceneMap(Config())
     for lazy_view, (_, masks) in zip(lazy_views, recording, strict=True):
-        scene.add(lazy_view.read(), masks)
+        scene.add(lazy_view.decode(), masks)
     return scene.update()
 
 
@@ -84,12 +84,14 @@ def test_late_slow_poses_are_waited_for_and_interpolated(views, source, settings
                 (*each, START + now * MS) for each in placing(source, at(now / 1000 - 0.1), START + (now - 100) * MS)
             ]
     heard = run([each for each in messages if each[0] != dropped], **EVERY, **settings)
-    assert len(heard.keyframes) == len(heard.track) == 30 and not heard.skipped and not heard.warnings
+    assert len(heard.keyframes) == 30 and not heard.skipped and not heard.warnings
     for lazy_view in heard.keyframes:
         np.testing.assert_allclose(lazy_view.world_T_camera, at((lazy_view.stamp_ns - START) / 1e9), atol=1e-9)
         assert (lazy_view.name, lazy_view.frame, lazy_view.camera) == (str(lazy_view.stamp_ns), "map", "optical")
     if source != "topic":
-        np.testing.assert_allclose(heard.feed.frame_T_camera("base_link"), BASE_T_CAMERA, atol=1e-9)
+        np.testing.assert_allclose(
+            heard.feed.pose_source.mount("base_link", "optical", START), BASE_T_CAMERA, atol=1e-9
+        )
 
 
 def test_an_image_from_just_before_the_first_pose_is_no_problem_but_another_clock_is(views):
@@ -168,14 +170,14 @@ def test_depth_on_another_clock_is_measured_and_can_be_put_right(views, offset_m
     assert any("200 ms" in text and "depth_offset_s" in text for text in heard.skipped + heard.warnings)
     heard = run(messages, depth_offset_s=-offset_ms / 1000)
     assert len(heard.keyframes) == 24 and not heard.skipped + heard.warnings
-    np.testing.assert_allclose(heard.keyframes[9].read().depth_m, views[9].depth_m, atol=0.001)
+    np.testing.assert_allclose(heard.keyframes[9].decode().depth_m, views[9].depth_m, atol=0.001)
 
 
 def test_with_slower_depth_the_keyframes_are_the_images_that_have_their_own(views):
     heard = run(stream(views[0], 2.9, speed=0.5, depth_every=5))
     assert len(heard.lazy_views) >= 5 and not heard.skipped + heard.warnings
     for lazy_view in heard.lazy_views:
-        assert round(1000 * (lazy_view.read().depth_m[0, 0] - 1)) == (lazy_view.stamp_ns - START) / (33 * MS)
+        assert round(1000 * (lazy_view.decode().depth_m[0, 0] - 1)) == (lazy_view.stamp_ns - START) / (33 * MS)
 
 
 def test_when_the_clock_jumps_back_nothing_from_before_is_used(views):
@@ -184,7 +186,7 @@ def test_when_the_clock_jumps_back_nothing_from_before_is_used(views):
     assert not heard.skipped and sum("jumped back" in note for note in heard.notes) == 1
     for lazy_view, view in zip(heard.keyframes, views + views[::-1], strict=True):
         np.testing.assert_allclose(lazy_view.world_T_camera, view.world_T_camera, atol=1e-9)
-        np.testing.assert_allclose(lazy_view.read().depth_m, view.depth_m, atol=0.001)
+        np.testing.assert_allclose(lazy_view.decode().depth_m, view.depth_m, atol=0.001)
 
 
 def test_unstamped_images_are_reported_and_not_given_a_stale_pose(views):
@@ -229,7 +231,9 @@ def test_blurred_frames_make_way_for_sharp_ones(views, settings):
 def test_without_depth_or_poses_frames_come_in_order_at_a_bounded_rate(views):
     messages = without(stream(views[0], 3, speed=0.4), "depth")
     heard = run(messages)
-    assert not any(lazy_view.has_depth for lazy_view in heard.lazy_views) and heard.lazy_views[0].read().depth_m is None
+    assert (
+        not any(lazy_view.has_depth for lazy_view in heard.lazy_views) and heard.lazy_views[0].decode().depth_m is None
+    )
     assert len(heard.keyframes) == 6 and 25 < len(heard.lazy_views) < 37
     assert np.diff([lazy_view.stamp_ns for lazy_view in heard.lazy_views]).min() > 0
     assert len(run(without(stream(views[0], 3, speed=0), "depth")).lazy_views) == 1
@@ -239,7 +243,7 @@ def test_without_depth_or_poses_frames_come_in_order_at_a_bounded_rate(views):
     }
     assert "no depth arrives" in run(messages, depth="sensor").skipped[0]
     lazy_view = run(stream(views[0]), depth="stereo").lazy_views[0]
-    assert not lazy_view.has_depth and lazy_view.read().depth_m is not None
+    assert not lazy_view.has_depth and lazy_view.decode().depth_m is not None
 
 
 def test_depth_in_any_unit_and_at_any_resolution_gives_the_same_boxes(recording, views):
@@ -262,7 +266,8 @@ def test_a_wall_seen_square_on_keeps_its_fragment(views):
     flat = replace(views[0], depth_m=np.full((120, 160), 2.0), world_T_camera=look_at((0, 0, 1), (0, 1, 1)))
     scene = SceneMap(Config(min_views=1))
     scene.add(
-        run(drive([flat])).lazy_views[0].read(), [Mask("poster", 0.9, np.pad(np.ones((40, 60)), ((40, 40), (50, 50))))]
+        run(drive([flat])).lazy_views[0].decode(),
+        [Mask("poster", 0.9, np.pad(np.ones((40, 60)), ((40, 40), (50, 50))))],
     )
     np.testing.assert_allclose([item.center for item in scene.update()], [(0, 2, 1)], atol=0.06)
 
@@ -279,7 +284,7 @@ def test_depth_from_another_lens_is_registered_or_refused_with_the_fix(recording
     own = other.intrinsics - [[0, 0, 0], [0, 0, 10], [0, 0, 0]]
     described = [("depth_camera_info", info(own, (130, 200), frame="depth_optical")), *messages]
     lazy_views = run(described).lazy_views
-    errors = np.abs(lazy_views[0].read().depth_m / views[0].depth_m - 1)
+    errors = np.abs(lazy_views[0].decode().depth_m / views[0].depth_m - 1)
     assert np.isfinite(errors).mean() > 0.8 and np.nanpercentile(errors, 95) < 0.01
     assert_finds(boxes(lazy_views, recording), FURNITURE)
     assert "give depth_camera_info" in run(messages).skipped[0]
@@ -291,9 +296,9 @@ def test_depth_of_another_shape_needs_its_own_camera_info(views):
     view, shift = views[0], [[0, 0, 0], [0, 0, 15], [0, 0, 0]]
     messages = drive([replace(view, depth_m=view.depth_m[15:-15])])
     with pytest.raises(ValueError, match="160 x 90 and the colour 160 x 120"):
-        run(messages).lazy_views[0].read()
+        run(messages).lazy_views[0].decode()
     depth_m = (
-        run([("depth_camera_info", info(view.intrinsics - shift, (90, 160))), *messages]).lazy_views[0].read().depth_m
+        run([("depth_camera_info", info(view.intrinsics - shift, (90, 160))), *messages]).lazy_views[0].decode().depth_m
     )
     assert np.isnan(depth_m[:10]).all() and np.median(np.abs(depth_m[45] - view.depth_m[60])) < 0.05
 
@@ -326,11 +331,11 @@ def test_a_distorted_image_is_straightened_unless_it_is_rectified(model, terms):
     u, v = project(np.array([[[0.6, 0.4, 1]]]), np.zeros(3), np.zeros(3), K, padded)[0][0, 0]
     rgb = cv2.circle(BLANK * 0, (round(u), round(v)), 2, (255, 255, 255), -1)
     calibration = info(K, rgb.shape, d=terms, distortion_model=model)
-    view = through(calibration, rgb).lazy_views[0].read()
+    view = through(calibration, rgb).lazy_views[0].decode()
     for found in (view.rgb[..., 0] > 127, np.isfinite(view.depth_m)):
         np.testing.assert_allclose(np.argwhere(found).mean(0), (98.4, 141), atol=1)
     for heard in (through(calibration, rgb, rectified=True), through(calibration, rgb, "image_rect")):
-        np.testing.assert_array_equal(heard.lazy_views[0].read().rgb, rgb)
+        np.testing.assert_array_equal(heard.lazy_views[0].decode().rgb, rgb)
 
 
 def shifted(matrix, x, y):
@@ -362,7 +367,7 @@ DOUBLE = resized_intrinsics(K, (120, 160), (240, 320))
     ],
 )
 def test_what_is_usable_of_camera_info_is_used(calibration):
-    view = through(calibration, BLANK).lazy_views[0].read()
+    view = through(calibration, BLANK).lazy_views[0].decode()
     np.testing.assert_allclose(view.intrinsics, K)
     assert view.rgb.all() and np.isfinite(view.depth_m).all()
 
@@ -383,14 +388,14 @@ def test_what_is_usable_of_camera_info_is_used(calibration):
 def test_nonsense_in_camera_info_is_reported_and_can_be_overridden(calibration):
     heard = through(calibration, BLANK)
     assert not heard.lazy_views and "camera_intrinsics" in heard.skipped[0]
-    view = through(calibration, BLANK, camera_intrinsics=[100, 101, 81, 58]).lazy_views[0].read()
+    view = through(calibration, BLANK, camera_intrinsics=[100, 101, 81, 58]).lazy_views[0].decode()
     np.testing.assert_allclose(view.intrinsics, K)
 
 
 def test_a_rectified_image_is_seen_from_where_r_and_p_say():
     rotation, rectified = Rotation.from_euler("y", 3, degrees=True).as_matrix(), shifted(K, 4, 0)
     projection, point = np.c_[rectified, (-100 * 0.12, 0, 0)], np.array([0.3, 0.2, 2])
-    view = through(info(K, (120, 160), r=rotation, p=projection), BLANK, rectified=True).lazy_views[0].read()
+    view = through(info(K, (120, 160), r=rotation, p=projection), BLANK, rectified=True).lazy_views[0].decode()
     seen = view.intrinsics @ (np.linalg.inv(view.world_T_camera) @ at(0) @ [*point, 1])[:3]
     np.testing.assert_allclose(seen, projection @ [*rotation @ point, 1], atol=1e-9)
 

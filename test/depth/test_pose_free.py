@@ -18,7 +18,7 @@ from group3d.depth.scale import fit_scale_and_shift
 from group3d.depth.similarity import Similarity, poses_of
 from group3d.depth.tracking.floor import find_floor
 from group3d.errors import ConfigError
-from group3d.types import LazyView
+from group3d.types import LazyView, SkippedView
 
 
 def random_similarity(rng):
@@ -99,7 +99,7 @@ def test_known_poses_scale_each_window_and_only_read_windows_run(oracle):
         key for lazy_view in lap_shots(depth_m=None) for key in reconstructor.push(lazy_view)
     ] + reconstructor.flush()
     assert len(ready) == 72 and not oracle.sizes
-    assert_true_up_to_heading([lazy_view.read() for lazy_view in ready], 1e-4)
+    assert_true_up_to_heading([lazy_view.decode() for lazy_view in ready], 1e-4)
     assert len(oracle.sizes) == 6 and max(oracle.sizes) == 16
 
 
@@ -182,7 +182,7 @@ def test_lost_tracking_is_reported_and_found_again():
     covered = replace(last, name="91", rgb=np.zeros_like(last.rgb))
     strays = [LazyView.of(replace(view, world_T_camera=None)) for view in (elsewhere, covered)]
     results = outcomes(
-        Reconstructor(Config()), [LazyView.unusable("bad", "cut short"), *lazy_views, *strays, *lazy_views[:2]]
+        Reconstructor(Config()), [SkippedView("bad", "cut short"), *lazy_views, *strays, *lazy_views[:2]]
     )
     failures = [result for result in results if isinstance(result, str)]
     assert [cause.split(",")[0] for cause in failures] == ["cut short", "tracking is lost", "tracking is lost"]

@@ -17,7 +17,7 @@ from group3d.depth.reconstructor import Reconstructor, reconstruct
 from group3d.depth.stereo.neighbours import RING_FRAMES, WAIT_VIEWS
 from group3d.errors import ConfigError, ViewError
 from group3d.geometry.mask_depth import fit_to_masks
-from group3d.types import LazyView
+from group3d.types import LazyView, SkippedView
 
 CPU = Config(device="cpu")
 
@@ -93,7 +93,7 @@ def test_poses_in_another_convention_give_no_depth(mistake):
 
 def test_bad_neighbours_are_left_out_and_a_bad_pose_is_named():
     lazy_views = [LazyView.of(replace(view, depth_m=None)) for view in sideways(5)]
-    lazy_views[1] = replace(lazy_views[1], read=LazyView.unusable("1", "cut short").read)
+    lazy_views[1] = replace(lazy_views[1], read=SkippedView("1", "cut short").decode)
     lazy_views[3] = replace(lazy_views[3], world_T_camera=np.full((4, 4), np.inf))
     results = outcomes(Reconstructor(CPU), lazy_views)
     assert results[1] == "cut short" and "no rigid transform" in results[3]
@@ -109,7 +109,7 @@ def test_neighbours_come_from_the_same_camera_and_world():
 def test_the_depth_setting_decides_for_each_view():
     views = sideways(3)
     lazy_views = [LazyView.of(view) for view in views]
-    assert outcomes(Reconstructor(CPU), lazy_views) == views
+    assert [Reconstructor(CPU).push(lazy_view) for lazy_view in lazy_views] == [[each] for each in lazy_views]
     assert middle(views, Config(depth="stereo"), has_depth=True).confidence is not None
     assert "set depth to auto" in middle(views, Config(depth="sensor"))
     with pytest.raises(ConfigError, match="stereo, da3, vggt"):

@@ -21,7 +21,7 @@ from rooms import (
 
 from group3d import Mask
 from group3d.errors import ViewError
-from group3d.fusion import engine
+from group3d.fusion import method
 from group3d.fusion.overlap import shared_voxels
 
 METHODS = ["default", "paper"]
@@ -120,7 +120,7 @@ def test_a_second_room_far_off_is_as_exact_and_leaves_the_first_alone(monkeypatc
     recording = noisy_room(1)
     scene = mapped(recording)
     first = scene.update()
-    described, describe = [], engine.describe
+    described, describe = [], method.describe
     monkeypatch.setattr(
         engine, "describe", lambda cluster, *rest: described.append(cluster) or describe(cluster, *rest)
     )
@@ -243,7 +243,7 @@ def test_a_bad_view_changes_nothing(recording, change, cause):
 def test_an_update_that_fails_half_way_loses_nothing(recording, monkeypatch):
     scene = mapped(recording)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(engine, "voted_shapes", lambda *_: 1 / 0)
+        patch.setattr(method, "voted_shapes", lambda *_: 1 / 0)
         scene.update()
     assert_finds(scene.update(), FURNITURE)
 

@@ -5,14 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from rooms import FURNITURE, Thing, assert_finds, assert_same, look_at, mapped, moved, noisy_room, orbit, record
-from scipy.spatial.transform import Rotation
+from rooms import (
+    FURNITURE,
+    Thing,
+    assert_finds,
+    assert_same,
+    look_at,
+    mapped,
+    moved,
+    noisy_room,
+    orbit,
+    record,
+    transform,
+)
 
 from group3d import Config, Mask, SceneMap
 from group3d.errors import InputError, ViewError
 from group3d.fusion import budget
-from group3d.geometry.correction import PoseTrack, corrected_pose, infer_path_frame, latest_run
-from group3d.geometry.transforms import motion
 
 TABLE, BOWL, CHAIR, OTHER_CHAIR = FURNITURE
 
@@ -27,12 +36,6 @@ def go_on(scene, recording, stepwise=False):
 
 def ids(objects):
     return {item.id for item in objects}
-
-
-def transform(yaw, shift_m):
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = Rotation.from_euler("z", yaw).as_matrix(), shift_m
-    return matrix
 
 
 @pytest.mark.parametrize("left", [[TABLE, BOWL, CHAIR], [TABLE, CHAIR, OTHER_CHAIR], [CHAIR], []])
@@ -124,21 +127,6 @@ def test_a_correction_moves_the_latest_use_of_a_name_and_a_bad_one_nothing(recor
     np.testing.assert_allclose(scene.camera_path(), before, atol=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_sparse_path_corrects_without_flattening_the_cameras_turns(seed):
-    rng, second = np.random.default_rng(seed), 10**9
-    drift = transform(rng.uniform(-1, 1), rng.normal(size=3))
-    truth = [transform(0.5 * np.sin(0.6 * step + seed), (0.05 * step, 0, 0)) for step in range(31)]
-    path, live = PoseTrack([0, second, 2 * second, 3 * second], truth[::10]), PoseTrack()
-    for step, pose in enumerate(truth):  # the live poses jump to the truth at the loop closure
-        live.log(step * second // 10, (drift if step < 25 else np.eye(4)) @ pose)
-    for step, pose in enumerate(truth):
-        assert max(motion(corrected_pose(step * second // 10, path, live), pose)) < 1e-6
-    assert corrected_pose(4 * second, path, live) is None
-    assert motion(corrected_pose(second // 2, path, PoseTrack()), truth[5])[0] < 0.2
-    assert (latest_run([]), latest_run([0, 90 * second, second, 0, 2 * second])) == (0, 2)
-
-
 def test_the_budget_holds_and_costs_no_object_its_only_evidence(recording):
     gizmo = Thing("gizmo", (0.0, -1.2, 0.3), (0.5, 0.5, 0.6))
     laps = [step for lap in range(8) for step in record([*FURNITURE, gizmo], orbit(12, 2.8 + 0.02 * lap))]
@@ -193,17 +181,6 @@ def test_wild_first_poses_cost_no_good_view(recording, strays, caplog):
             refused += 1
     assert (len(scene), refused) == (12, strays + 2) and "skipped view 0" in caplog.text
     assert_same(scene.update(), mapped(recording).update())
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_frame_of_a_slams_path_is_inferred_in_spite_of_its_corrections(seed):
-    rng, stamps = np.random.default_rng(seed), [step * 10**9 for step in range(20)]
-    live = PoseTrack(stamps, [transform(rng.uniform(-3, 3), rng.normal(size=3)) for _ in stamps])
-    frames = [transform(0.3, (0.2, 0, 0.5)), transform(0, (-0.1, 0, -0.05))]
-    for base_T_frame in (np.eye(4), *frames, transform(0, (0, 0, -0.08))):
-        poses = [transform(0.01 * i, (0.05 * i, 0, 0)) @ pose @ base_T_frame for i, pose in enumerate(live.poses)]
-        np.testing.assert_allclose(infer_path_frame(PoseTrack(stamps, poses), live, frames), base_T_frame, atol=1e-9)
-    assert infer_path_frame(PoseTrack(stamps, [transform(0, (1, 0, 0)) @ p for p in live.poses]), live, frames) is None
 
 
 def test_a_map_whose_objects_need_every_keyframe_refuses_more(recording):

@@ -1,5 +1,6 @@
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from rooms import COLORS, FURNITURE, Thing, assert_finds, look_at, orbit, record
 from group3d import Config, Detector, Mask, SceneMap
 from group3d.errors import ConfigError, InputError, ModelError
 from group3d.models.stack import Models
-from group3d.vocabulary.table import extended
+from group3d.query.meaning import relevance
+from group3d.vocabulary.groups import extended
+from group3d.vocabulary.words import CONCEPTS, STARTER
 
 GIZMO = Thing("gizmo", (0.0, -1.2, 0.3), (0.5, 0.5, 0.6))
 
@@ -62,6 +65,18 @@ def test_an_object_in_early_views_is_found_under_a_name_that_arrives_later(ablat
     detector.process(recording[-1][0])
     (gizmo,) = detector.finish()
     assert least <= gizmo.views <= most
+
+
+def test_a_proposed_name_is_barred_only_if_a_query_for_it_finds_a_starter_name(recording):
+    class Recorder(PaintSegmenter):
+        def open(self, rgb):
+            return SimpleNamespace(segment=lambda names: asked.update(names) or [])
+
+    asked = set()
+    detect(recording[:1], models=Models(Recorder(), ScriptedProposer(lambda *_: list(CONCEPTS))))
+    barred = {name for name in CONCEPTS.keys() - asked if not Config().ignores(name)}
+    assert {"freezer", "dryer", "jar", "tray"} < asked and {"couch", "fridge", "dining chair"} < barred
+    assert [name for name in barred if not relevance(name, STARTER, None)] == []
 
 
 def test_a_name_added_at_run_time_is_looked_for_in_earlier_views():
@@ -137,7 +152,7 @@ def test_groups_that_are_set_while_mapping_stay_and_new_names_join_them():
         detector.process(view)
     detector.finish()
     assert "table" in detector.map.vocabulary.names and detector.map.vocabulary.given_groups == [["gizmo", "chair"]]
-    assert extended([["a", "b"]], ["c", "d", "e"], [["c", "b", "x"], ["d", "e"]]) == [["a", "b", "c"], ["d", "e"]]
+    assert extended([["a", "b"]], ["x"], [["c", "b", "x"], ["d", "e"]]) == [["a", "b", "c"], ["d", "e"]]
 
 
 def test_many_keyframes_without_a_mask_are_reported_until_there_is_one(recording, caplog):

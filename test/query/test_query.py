@@ -11,7 +11,8 @@ from group3d.config import Config
 from group3d.errors import InputError
 from group3d.geometry.boxes import footprint
 from group3d.query.ground import Grid, Pose2D, keepout_grid
-from group3d.query.meaning import _KNOWN, relevance
+from group3d.query.meaning import relevance
+from group3d.vocabulary.words import KNOWN
 
 LABELS = ["chair", "office chair", "sofa", "dining table", "refrigerator", "toilet paper", "gizmo", "bookshelf", "cup"]
 
@@ -47,7 +48,7 @@ def test_names_need_no_model(text, expected):
 
 @pytest.mark.parametrize("request_", ["{}", "go to the {}", "find my {} please", "where is a {}?"])
 def test_no_name_loses_letters_to_the_words_around_it(request_):
-    for name in sorted(_KNOWN | {"ice maker", "ipad", "place mat", "spotlight", "howitzer", "way sign", "wheat"}):
+    for name in sorted(KNOWN | {"ice maker", "ipad", "place mat", "spotlight", "howitzer", "way sign", "wheat"}):
         assert relevance(request_.format(name), [name], None) == {name: 1.0}, name
 
 

@@ -57,7 +57,7 @@ def read(path, only=None, **settings):
     found, causes = [], []
     for lazy_view in Bag(path, Config(**settings)).lazy_views(only):
         try:
-            found += [lazy_view.read()] if lazy_view.role == "keyframe" else []
+            found += [lazy_view.decode()] if lazy_view.role == "keyframe" else []
         except ViewError as error:
             causes.append(str(error))
     return found, causes
@@ -298,7 +298,7 @@ def test_odometry_needs_the_mount(tmp_path, views):
 def test_a_recording_of_the_realsense_sdk_opens(test_data):
     path = test_data / "bags" / "realsense_single_depth_color_640x480.bag"
     (lazy_view,) = Bag(path, Config(max_skew_s=0.2)).lazy_views()
-    view = lazy_view.read()
+    view = lazy_view.decode()
     assert view.rgb.shape == (480, 640, 3) and view.intrinsics[0, 0] == pytest.approx(613.2, abs=0.1)
     assert np.isfinite(view.depth_m).mean() > 0.3 and "102 ms" in read(path)[1][0]
 

@@ -82,7 +82,7 @@ def complaints(reader, path):
     found = []
     for lazy_view in lazy_views:
         try:
-            checked_depth(lazy_view.read())
+            checked_depth(lazy_view.decode())
         except InputError as error:
             found.append(str(error))
     return found

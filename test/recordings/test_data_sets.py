@@ -37,7 +37,7 @@ def test_each_format_reads_back_and_is_told_from_the_others(tmp_path, recording,
     lazy_views = list(reader(path, Config()).lazy_views())
     assert [lazy_view.stamp_ns for lazy_view in lazy_views] == sorted({lazy_view.stamp_ns for lazy_view in lazy_views})
     for lazy_view, (original, _) in zip(lazy_views, recording[:4], strict=True):
-        assert_same_view(lazy_view.read(), original)
+        assert_same_view(lazy_view.decode(), original)
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -84,8 +84,8 @@ def test_tum_gaps_are_skipped_and_the_next_view_takes_over(tmp_path, slide):
         (no_pose, "groundtruth.txt has no pose"),
     ):
         with pytest.raises(ViewError, match=cause):
-            lazy_view.read()
-    assert [lazy_view.read().name for lazy_view in lazy_views] == source.names[2::3] and lazy_views[
+            lazy_view.decode()
+    assert [lazy_view.decode().name for lazy_view in lazy_views] == source.names[2::3] and lazy_views[
         0
     ].stamp_ns == 1305031104_175304000
 
@@ -95,12 +95,12 @@ def test_tum_takes_the_calibration_of_its_kinect(tmp_path, slide, name, fx):
     folder = write_tum(tmp_path / name, slide[:1])
     (folder / "calibration.txt").unlink()
     with pytest.raises(ViewError, match="write fx fy cx cy"):
-        next(TumFolder(folder).lazy_views()).read()
+        next(TumFolder(folder).lazy_views()).decode()
     Image.new("RGB", (640, 480)).save(next((folder / "rgb").iterdir()))
-    assert next(TumFolder(folder).lazy_views()).read().intrinsics[0, 0] == fx
+    assert next(TumFolder(folder).lazy_views()).decode().intrinsics[0, 0] == fx
 
 
-@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("quarter_turns", range(4))
 def test_a_turned_view_shows_the_same_points(recording, quarter_turns):
     view = replace(recording[0][0], intrinsics=np.array([[120, 0, 70], [0, 140, 65], [0, 0, 1]]))
     rotated = rotated_view(view, quarter_turns)
@@ -108,18 +108,18 @@ def test_a_turned_view_shows_the_same_points(recording, quarter_turns):
     np.testing.assert_allclose(sample_points(rotated, rotated.rgb.shape[1], 30), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("sky", "turns"), [("Left", 1), ("Down", 2), ("Right", 3)])
+@pytest.mark.parametrize(("sky", "quarter_turns"), [("Left", 1), ("Down", 2), ("Right", 3)])
 def test_arkit_is_turned_upright_unless_views_are_asked_for_by_name(tmp_path, recording, sky, quarter_turns):
     scan, view = write_arkit(tmp_path / "Validation" / "4077", recording[:2], sky=sky), recording[0][0]
     lazy_view = next(ArkitFolder(scan).lazy_views())
-    assert_same_view(lazy_view.read(), view)
+    assert_same_view(lazy_view.decode(), view)
     np.testing.assert_allclose(lazy_view.world_T_camera, view.world_T_camera, atol=1e-6)
     assert_same_view(
-        next(ArkitFolder(scan).lazy_views({arkit_name(4077, 0)})).read(), rotated_view(view, quarter_turns)
+        next(ArkitFolder(scan).lazy_views({arkit_name(4077, 0)})).decode(), rotated_view(view, quarter_turns)
     )
     (scan / "4077_frames" / "lowres_wide.traj").unlink()
     (tmp_path / "metadata.csv").write_text(f"video_id,visit_id,sky_direction,fold\n4077,NA,{sky},Validation\n")
-    np.testing.assert_array_equal(next(ArkitFolder(scan).lazy_views()).read().rgb, view.rgb)
+    np.testing.assert_array_equal(next(ArkitFolder(scan).lazy_views()).decode().rgb, view.rgb)
 
 
 def test_raw_arkit_drops_unsure_depth_and_prefers_its_vga_images(tmp_path, recording):
@@ -128,10 +128,10 @@ def test_raw_arkit_drops_unsure_depth_and_prefers_its_vga_images(tmp_path, recor
     sharp = write_arkit(tmp_path / "vga" / "4077", rooms.record(poses=rooms.orbit(1), width=320), raw=True)
     shutil.move(sharp / "lowres_wide", scan / "vga_wide")
     shutil.move(sharp / "lowres_wide_intrinsics", scan / "vga_wide_intrinsics")
-    (view,) = (lazy_view.read() for lazy_view in ArkitFolder(scan).lazy_views())
+    (view,) = (lazy_view.decode() for lazy_view in ArkitFolder(scan).lazy_views())
     assert view.rgb.shape == (240, 320, 3) and view.intrinsics[0, 0] == 256
     assert (np.isnan(view.depth_m) == (np.arange(160) % 3 == 0)).all()
-    assert_same_view(next(ArkitFolder(scan).lazy_views({arkit_name(4077, 1)})).read(), recording[1][0])
+    assert_same_view(next(ArkitFolder(scan).lazy_views({arkit_name(4077, 1)})).decode(), recording[1][0])
 
 
 @pytest.mark.parametrize(("color", "depth"), [("jpeg", "zlib"), ("raw", "raw")])
@@ -141,10 +141,10 @@ def test_sens_with_lost_tracking_and_a_broken_end(tmp_path, recording, color, de
     path.write_bytes(path.read_bytes()[:-100])
     lazy_views = list(SensFile(path).lazy_views())
     assert [lazy_view.name for lazy_view in lazy_views] == list("0123") and lazy_views[2].stamp_ns == 99_000_000
-    assert_same_view(lazy_views[2].read(), recording[2][0], color_error=6)
+    assert_same_view(lazy_views[2].decode(), recording[2][0], color_error=6)
     for lazy_view, cause in ((lazy_views[1], "infinity"), (lazy_views[3], "after 3 of 4 frames")):
         with pytest.raises(ViewError, match=cause):
-            lazy_view.read()
+            lazy_view.decode()
     shutil.copy(path, tmp_path / "b.sens")
     with pytest.raises(InputError, match="name one"):
         SensFile(tmp_path)

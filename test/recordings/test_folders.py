@@ -22,7 +22,7 @@ def folder(tmp_path, recording):
 
 def assert_reads(folder, recording, names=None):
     assert SceneFolder.matches(folder)
-    views = [lazy_view.read() for lazy_view in SceneFolder(folder).lazy_views()]
+    views = [lazy_view.decode() for lazy_view in SceneFolder(folder).lazy_views()]
     assert names is None or [view.name for view in views] == names
     for view, (original, _) in zip(views, recording[:5], strict=True):
         assert_same_view(view, original)
@@ -200,7 +200,7 @@ def test_depth_and_poses_may_be_missing_or_unwanted(folder):
     def summary(only=None, **settings):
         lazy_views = SceneFolder(folder, Config(**settings)).lazy_views(only)
         return [
-            (s.role[0], s.has_depth, s.read().depth_m is not None, s.world_T_camera is not None) for s in lazy_views
+            (s.role[0], s.has_depth, s.decode().depth_m is not None, s.world_T_camera is not None) for s in lazy_views
         ]
 
     assert summary({"1"}) == [("k", True, True, True)]

@@ -13,8 +13,10 @@ from robot import camera, compressed, drive, encoded, image, millimetres, rvl, s
 from rooms import record
 
 from group3d import Config
+from group3d.camera.clock import Clock
 from group3d.camera.feed import CameraFeed, Listener
 from group3d.camera.image_messages import decode_color, decode_depth
+from group3d.camera.loop_closure import LoopClosure
 from group3d.camera.packets import COMPRESSED, IMAGE, Packet, typestore
 from group3d.errors import InputError, ViewError
 from group3d.recordings.bag.files import BagFiles
@@ -111,7 +113,7 @@ def test_a_hundred_megapixel_header_is_refused_before_anything_is_decoded():
 def test_a_feed_outlives_damage_to_any_message(recording):
     rng, lazy_views, messages = np.random.default_rng(0), [], drive([view for view, _ in recording] * 60)
     listener = Listener(lazy_views.append, lambda _, cause: one_line(cause), one_line, str)
-    feed = CameraFeed(Config(), None, listener, "camera_pose")
+    feed = CameraFeed(Config(), None, clock := Clock(), LoopClosure(Config(), clock, one_line), listener, "camera_pose")
     feed.depth_published = feed.pose_source.published = True
     calibration = camera(recording[0][0], 0)[0][1]
     calibration.d = np.array([0.01, 0, 0, 0, 0])
@@ -126,9 +128,9 @@ def test_a_feed_outlives_damage_to_any_message(recording):
     feed.advance(None)
     for lazy_view in lazy_views:
         with contextlib.suppress(ViewError):
-            lazy_view.read()
+            lazy_view.decode()
     np.testing.assert_allclose(
-        [s.read().world_T_camera for s in lazy_views[-6:]], [v.world_T_camera for v, _ in recording[6:]], atol=1e-9
+        [s.decode().world_T_camera for s in lazy_views[-6:]], [v.world_T_camera for v, _ in recording[6:]], atol=1e-9
     )
 
 
@@ -144,7 +146,7 @@ def read_damaged(source, folder, rounds, **settings):
         try:
             for lazy_view in Bag(target, Config(**settings)).lazy_views():
                 with contextlib.suppress(ViewError):
-                    read += lazy_view.read().rgb.size > 0
+                    read += lazy_view.decode().rgb.size > 0
         except InputError as error:
             one_line(error)
             assert target.name in str(error)

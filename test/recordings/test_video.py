@@ -28,7 +28,7 @@ def test_a_video_gives_ten_frames_a_second(tmp_path, rgb):
     lazy_views = list(video.lazy_views())
     assert isinstance(video, Video) and video.count == len(lazy_views) == 10
     assert (lazy_views[1].name, lazy_views[1].stamp_ns, lazy_views[1].role) == ("000003", 10**8, "undecided")
-    view = lazy_views[1].read()
+    view = lazy_views[1].decode()
     assert np.abs(view.rgb - np.roll(rgb, 3, 1).astype(float)).mean() < 6 and view.intrinsics[0, 0] == pytest.approx(
         120
     )
@@ -42,7 +42,7 @@ def test_a_phone_held_upright_gives_upright_frames(tmp_path, rgb):
     matrix = content.index(b"tkhd") + 44
     content[matrix : matrix + 20] = np.array([0, 65536, 0, -65536, 0], ">i4").tobytes()
     path.write_bytes(content)
-    view = next(Video(path, Config()).lazy_views()).read()
+    view = next(Video(path, Config()).lazy_views()).decode()
     assert np.abs(view.rgb - np.rot90(rgb, -1).astype(float)).mean() < 6 and np.isnan(view.intrinsics[0, 0])
 
 
@@ -65,11 +65,11 @@ def test_photos_come_upright_and_in_order_with_the_focal_length_of_their_exif(tm
     photos = open_recording(tmp_path, Config())
     plain, rotated, broken = photos.lazy_views()
     assert isinstance(photos, Photos) and (plain.name, rotated.name) == ("IMG_9", "IMG_10")
-    assert np.array_equal(plain.read().rgb, rgb) and np.isnan(plain.read().intrinsics[0, 0])
-    assert np.abs(rotated.read().rgb - rgb.astype(float)).mean() < 3
-    assert rotated.read().intrinsics[0, 0] == pytest.approx(180.3, abs=0.1)
+    assert np.array_equal(plain.decode().rgb, rgb) and np.isnan(plain.decode().intrinsics[0, 0])
+    assert np.abs(rotated.decode().rgb - rgb.astype(float)).mean() < 3
+    assert rotated.decode().intrinsics[0, 0] == pytest.approx(180.3, abs=0.1)
     with pytest.raises(ViewError, match=r"IMG_11\.jpg"):
-        broken.read()
+        broken.decode()
 
 
 def test_large_photos_are_shrunk_and_heic_is_named(tmp_path):
@@ -77,5 +77,5 @@ def test_large_photos_are_shrunk_and_heic_is_named(tmp_path):
     with pytest.raises(InputError, match="export them as JPEG"):
         open_recording(tmp_path, Config())
     Image.new("RGB", (4000, 3000)).save(tmp_path / "a.jpg")
-    view = next(Photos(tmp_path, Config(field_of_view_deg=90)).lazy_views()).read()
+    view = next(Photos(tmp_path, Config(field_of_view_deg=90)).lazy_views()).decode()
     assert max(view.rgb.shape) <= 1280 and view.intrinsics[0, 0] == pytest.approx(view.rgb.shape[1] / 2)

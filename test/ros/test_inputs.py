@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from dataclasses import replace
@@ -42,10 +43,12 @@ from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
 
 from group3d import Config, read_views
+from group3d.camera.clock import Clock
+from group3d.camera.loop_closure import LoopClosure
 from group3d.config import NodeConfig
 from group3d.recordings.bag.reader import Bag
 from group3d_ros.demo import running
-from group3d_ros.inputs.cameras import Inputs
+from group3d_ros.inputs.cameras import Cameras
 from group3d_ros.outputs.publishers import MAP_QOS
 from group3d_ros.player import Player
 from group3d_ros.status import Status
@@ -92,7 +95,7 @@ class Driver:
 
 
 class Rig(Driver):
-    """`Inputs` on a bare node in a namespace of its own, and a driver for it."""
+    """`Cameras` on a bare node in a namespace of its own, and a driver for it."""
 
     def __init__(self, context, remappings=(), qos=50, **settings):
         namespace, arguments = f"/n{uuid.uuid4().hex}", [word for each in remappings for word in ("-r", each)]
@@ -100,7 +103,10 @@ class Rig(Driver):
         super().__init__(Node("driver", namespace=namespace, context=context), self.spin_until, qos)
         self.lazy_views, self.log = [], []
         self.status = Status(self.log.append)
-        self.inputs = Inputs(self.listener, NodeConfig(**settings), self.status, self.lazy_views.append)
+        config, clock, self.keyframe_lost = NodeConfig(**settings), Clock(), threading.Event()
+        self.loop_closure = LoopClosure(config, clock, self.log.append)
+        parts = self.status, clock, self.loop_closure, self.lazy_views.append, self.keyframe_lost
+        self.inputs = Cameras(self.listener, config, *parts)
         self.listener.create_timer(0.1, self.inputs.watch)
         self.executor = SingleThreadedExecutor()
         self.executor.add_node(self.listener)
@@ -121,7 +127,10 @@ class Rig(Driver):
 
     @property
     def values(self):
-        return {entry.key: float(entry.value) for entry in self.status.message("", {}).values}
+        return self.status.report({}).values
+
+    def mount(self, camera="optical"):
+        return self.loop_closure._logs[camera].base_T_camera
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +154,7 @@ def rig(other_context):
 
 def assert_equal(lazy_views, views):
     for lazy_view, view in zip(lazy_views, views, strict=True):
-        found = lazy_view.read()
+        found = lazy_view.decode()
         np.testing.assert_array_equal(found.rgb, view.rgb)
         np.testing.assert_allclose(found.depth_m, view.depth_m, atol=0.001)
         np.testing.assert_allclose(found.world_T_camera, view.world_T_camera, atol=1e-9)
@@ -198,7 +207,7 @@ def test_the_frames_that_are_fixed_to_the_base_are_known(rig, views):
     robot = rig()
     robot.send(drive(views[:2], "tf"))
     robot.take(2)
-    fixed = robot.inputs.fixed_frames("base_link")
+    fixed = robot.loop_closure.transforms.fixed_to("base_link")
     assert fixed.keys().isdisjoint({"map", "odom"})
     np.testing.assert_allclose(fixed["optical"], BASE_T_CAMERA, atol=1e-9)
 
@@ -207,7 +216,7 @@ def test_depth_is_used_view_by_view_while_it_has_a_publisher(rig, views):
     robot = rig()
     robot.send(without(drive(views[:2]), "depth"))
     assert [lazy_view.has_depth for lazy_view in robot.take(2)] == [False, False]
-    assert "depth has no publisher" in robot.status.message("", {}).message
+    assert "depth has no publisher" in robot.status.report({}).notes[0]
     robot.send(drive(views[2:4], start=START + 200 * MS))
     assert_equal(robot.take(2), views[2:4])
     robot.stop("depth")
@@ -229,7 +238,7 @@ def test_skewed_depth_and_silent_topics_are_named_with_the_fix(rig, views):
 
 
 def test_two_cameras_feed_one_stream_of_shots(rig, views):
-    robot = rig(extra_cameras=["rear"], pose_source="topic")
+    robot = rig(extra_cameras=["rear"], pose_source="topic", path_frame="rear_optical")
     rear = [(f"rear/{topic}", message) for topic, message in drive(views[6:])]
     for _, message in rear:
         message.header.frame_id = message.header.frame_id.replace("optical", "rear_optical")
@@ -237,17 +246,17 @@ def test_two_cameras_feed_one_stream_of_shots(rig, views):
     lazy_views = sorted(robot.take(12), key=lambda lazy_view: lazy_view.camera)
     assert_equal(lazy_views, views)
     assert len({lazy_view.name for lazy_view in lazy_views}) == 12
-    np.testing.assert_array_equal(robot.inputs.frame_T_camera("rear_optical", "rear_optical"), np.eye(4))
-    assert robot.inputs.frame_T_camera("base_link", "rear_optical") is None
+    np.testing.assert_array_equal(robot.mount("rear_optical"), np.eye(4))
+    assert robot.mount() is None and len({lazy_view.run for lazy_view in lazy_views}) == 1
 
 
 def test_odometry_with_a_given_mount_then_new_settings_then_a_lost_keyframe(rig, views):
     robot = rig(pose_source="odometry", camera_mount=[0.2, 0.05, 0.6, 0, 0, 0])
     robot.send(without(drive(views[:3], "odometry"), "tf_static"))
     assert_equal(robot.take(3), views[:3])
-    np.testing.assert_allclose(robot.inputs.frame_T_camera("base_link", "optical"), BASE_T_CAMERA)
+    np.testing.assert_allclose(robot.mount(), BASE_T_CAMERA)
     robot.inputs.configure(NodeConfig(keyframe_distance_m=50, keyframe_angle_deg=180))
-    robot.inputs.reopen()
+    robot.keyframe_lost.set()
     robot.send(without(drive(views[3:6], "odometry", 300, START + 300 * MS), "tf_static"))
     assert_equal(robot.take(1), views[3:4])
 
@@ -277,7 +286,7 @@ def test_late_slow_poses_are_interpolated_also_when_the_clock_jumps_back(rig, vi
             np.testing.assert_allclose(
                 lazy_view.world_T_camera, at(speed * (lazy_view.stamp_ns - START) / 1e9), atol=0.001
             )
-    np.testing.assert_allclose(robot.inputs.frame_T_camera("base_link", "optical"), BASE_T_CAMERA, atol=1e-9)
+    np.testing.assert_allclose(robot.mount(), BASE_T_CAMERA, atol=1e-9)
     assert not robot.log
 
 
@@ -316,7 +325,7 @@ def test_one_recording_gives_the_same_objects_as_a_folder_a_bag_and_live_topics(
     assert_finds(expected, FURNITURE)
     assert_same(
         objects(
-            lazy_view.read() for lazy_view in Bag(write_bag(tmp_path / "bag", drive(views)), Config()).lazy_views()
+            lazy_view.decode() for lazy_view in Bag(write_bag(tmp_path / "bag", drive(views)), Config()).lazy_views()
         ),
         expected,
     )

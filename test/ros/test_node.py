@@ -149,7 +149,7 @@ def test_cleaning_up_frees_the_models_and_leaves_no_thread_or_topic(monkeypatch)
         loaded.append(weakref.ref(segmenter := PaintSegmenter()))
         return Models(segmenter)
 
-    monkeypatch.setattr("group3d_ros.mapper.load_models", load)
+    monkeypatch.setattr("group3d.detector.load_models", load)
     node, loaded = Group3DNode(namespace="unwatched"), []
     before = threading.active_count(), len(list(node.publishers)), len(list(node.subscriptions))
     for _ in range(3):
@@ -176,7 +176,7 @@ def test_a_bad_parameter_ends_the_node_with_one_line(parameter, cause):
 
 
 def test_a_transition_that_fails_says_why(monkeypatch, capfd):
-    monkeypatch.setattr("group3d_ros.mapper.Inputs", lambda *_: np.no_such_name)
+    monkeypatch.setattr("group3d_ros.mapper.Cameras", lambda *_: np.no_such_name)
     node = Group3DNode(Models(PaintSegmenter()), namespace="unwatched")
     assert node.trigger_configure() == SUCCESS and node.trigger_activate() != SUCCESS
     assert node.trigger_cleanup() == SUCCESS

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,8 +9,9 @@ from group3d import Config, SceneMap
 from group3d.errors import ConfigError, InputError, ModelError
 from group3d.labels import normalize_label
 from group3d.models.replies import parse_groups, parse_names
+from group3d.vocabulary import words
+from group3d.vocabulary.grouper import TableGrouper
 from group3d.vocabulary.groups import constrain
-from group3d.vocabulary.table import TABLE, TableGrouper
 
 UNHARMED = [
     "bus",
@@ -51,6 +53,7 @@ def test_normalising_twice_changes_nothing(text):
         ('```json\n{"objects": ["Trash_can", "3d printer"]}\n```', ["trash can", "3d printer"]),
         ('[{"name": "mug", "count": 2}, 7, null]', ["mug"]),
         ('{"objects": ["desk", "refriger', ["desk"]),
+        ("['desk', 'lamp',]", ["desk", "lamp"]),
         ("I'm sorry, but I can't help with that.", []),
         ("<think>maybe a cat, a dog", []),
         ("<think>a cat, or [not]</think>\nbed, pillow", ["bed", "pillow"]),
@@ -144,4 +147,11 @@ def test_contradictory_groups_are_refused():
 def test_the_table_joins_synonyms_but_no_supports_or_attachments():
     groups = TableGrouper().group(["desk", "wall", "door", "floor", "table", "cup", "gizmo", "sofa", "couch", "widget"])
     assert [group for group in groups if len(group) > 1] == [["desk", "table"], ["sofa", "couch"]]
-    assert all(name == normalize_label(name) for name in TABLE)
+
+
+def test_the_word_list_has_each_name_once():
+    lines = [
+        line for line in Path(words.__file__).with_name("words.txt").read_text().splitlines() if line[:1] not in "#"
+    ]
+    assert sum(line.partition("|")[0].count(",") + 1 for line in lines) == len(words.CONCEPTS)
+    assert len(words.STARTER) == 104 and set(words.STARTER) < words.CONCEPTS.keys()

@@ -15,7 +15,7 @@ from group3d.depth.stereo.matching import NO_PARALLAX
 from group3d.depth.stereo.neighbours import PosedView, Ring, Rings
 from group3d.errors import ViewError
 from group3d.geometry.camera import check_intrinsics, checked_rgb
-from group3d.types import LazyView, View
+from group3d.types import LazyView, SkippedView, View
 
 Predict = Callable[[Sequence[View]], list[View]]
 """Views to the same views with depth and poses, in any one frame and scale."""
@@ -94,12 +94,12 @@ class WindowQueue:
         self._rings, self._count = Rings(), 0
         self._filling: dict[Ring, _Filling] = {}
 
-    def push(self, lazy_view: LazyView) -> list[LazyView]:
+    def push(self, lazy_view: LazyView) -> list[LazyView | SkippedView]:
         self._count += 1
         try:
             frame = PosedView(lazy_view)
         except ViewError as error:
-            return [LazyView.unusable(lazy_view.name, str(error))] if lazy_view.role == "keyframe" else []
+            return [SkippedView(lazy_view.name, str(error))] if lazy_view.role == "keyframe" else []
         ring = self._rings.add(frame)
         if lazy_view.role == "keyframe":
             self._filling.setdefault(ring, _Filling(ring, self._count)).frames.append(frame)
@@ -107,10 +107,10 @@ class WindowQueue:
         due = [f for f in self._filling.values() if len(f.frames) >= room or self._count - f.number >= WAIT_VIEWS]
         return [ready for filling in due for ready in self._release(filling)]
 
-    def flush(self) -> list[LazyView]:
+    def flush(self) -> list[LazyView | SkippedView]:
         return [ready for filling in list(self._filling.values()) for ready in self._release(filling)]
 
-    def _release(self, filling: _Filling) -> list[LazyView]:
+    def _release(self, filling: _Filling) -> list[LazyView | SkippedView]:
         """Other recent frames fill the window up, which widens the baseline that gives the scale."""
         keyframes = self._filling.pop(filling.ring).frames
         others = [frame for frame in filling.ring.frames if frame not in keyframes]

@@ -14,10 +14,10 @@ from group3d.depth.tracking.floor import find_floor
 from group3d.errors import ViewError
 from group3d.geometry.camera import checked_rgb
 from group3d.geometry.motion import MotionGate
-from group3d.types import LazyView, View
+from group3d.types import LazyView, SkippedView, View
 
 Tracked = tuple[LazyView, View | str]
-"""A view with its view in the tracker's frame, or with the reason why it has none."""
+"""A lazy view with its decoded one in the tracker's frame, or with the reason why it has none."""
 FLOOR_VIEWS = 12
 MAX_HELD = 48
 WAIT_VIEWS = 30
@@ -49,7 +49,7 @@ class Unposed:
     def has_mapped(self) -> bool:
         return self._levelling is not None
 
-    def push(self, lazy_view: LazyView) -> list[LazyView]:
+    def push(self, lazy_view: LazyView) -> list[LazyView | SkippedView]:
         try:
             view = lazy_view.read()
             checked_rgb(view)
@@ -58,14 +58,14 @@ class Unposed:
         self._waited += bool(self._held)
         return self._take(self._tracker.push(lazy_view, view), last_chance=False)
 
-    def flush(self) -> list[LazyView]:
+    def flush(self) -> list[LazyView | SkippedView]:
         return self._take(self._tracker.flush(), last_chance=True)
 
-    def abandon(self, cause: str) -> list[LazyView]:
+    def abandon(self, cause: str) -> list[LazyView | SkippedView]:
         """Give up all that is held back."""
-        return [LazyView.unusable(lazy_view.name, cause) for lazy_view in self.flush()]
+        return [SkippedView(lazy_view.name, cause) for lazy_view in self.flush()]
 
-    def _take(self, tracked: list[Tracked], last_chance: bool) -> list[LazyView]:
+    def _take(self, tracked: list[Tracked], last_chance: bool) -> list[LazyView | SkippedView]:
         ready, held = [], len(self._held)
         for lazy_view, view in tracked:
             if isinstance(view, str):
@@ -84,19 +84,19 @@ class Unposed:
             self._waited *= not overdue
         return ready
 
-    def _level(self, keep: int) -> list[LazyView]:
+    def _level(self, keep: int) -> list[LazyView | SkippedView]:
         """Release the held views if they show a floor. If not, give up all but the newest `keep`."""
         floor = find_floor([view for _, view in self._held])
         # A desk tells which way is up, but the camera's height above it gives no scale.
         if floor is None or not (self._tracker.is_metric or floor.is_lowest):
             dropped = [self._held.popleft()[0] for _ in range(len(self._held) - keep)]
-            return [LazyView.unusable(lazy_view.name, NO_FLOOR) for lazy_view in dropped if lazy_view.role != "support"]
+            return [SkippedView(lazy_view.name, NO_FLOOR) for lazy_view in dropped if lazy_view.role != "support"]
         scale = 1.0 if self._tracker.is_metric else self._config.camera_height_m / floor.camera_height
         level_T_scaled = floor.level_T_frame * np.c_[np.ones((4, 3)), (scale, scale, scale, 1)]
         self._levelling, held, self._held = Similarity(scale, level_T_scaled), self._held, deque()
         return [ready for lazy_view, view in held for ready in self._keyframes(lazy_view, self._levelling.view(view))]
 
-    def _keyframes(self, lazy_view: LazyView, view: View) -> list[LazyView]:
+    def _keyframes(self, lazy_view: LazyView, view: View) -> list[LazyView | SkippedView]:
         if lazy_view.role == "support":
             return []
         if not self._gate.admits(poses_of([view])[0], lazy_view.stamp_ns) and lazy_view.role != "keyframe":
@@ -105,9 +105,9 @@ class Unposed:
             replace(lazy_view, world_T_camera=view.world_T_camera, has_depth=True, read=lambda: view, role="keyframe")
         ]
 
-    def _failed(self, lazy_view: LazyView, cause: str) -> list[LazyView]:
+    def _failed(self, lazy_view: LazyView, cause: str) -> list[LazyView | SkippedView]:
         self._failures += 1
         reported = lazy_view.role == "keyframe" or (
             lazy_view.role == "undecided" and self._failures % REPORT_EVERY == 1
         )
-        return [LazyView.unusable(lazy_view.name, cause)] if reported else []
+        return [SkippedView(lazy_view.name, cause)] if reported else []

@@ -11,11 +11,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import apsw
+from rosbags import rosbag1, rosbag2
+
 from group3d.camera.packets import COMPRESSED, IMAGE, INFO, TF_KINDS, Packet
 from group3d.errors import InputError, first_line
 from group3d.recordings.bag.scan import DAMAGE, ZSTD_MAGIC, scan, unpack, unpack_file
 
 _PART = re.compile(r"(?P<stem>[^.].*?)(?P<number>_\d+)?\.(bag(\.active)?|(mcap|db3)(\.zstd?)?)", re.IGNORECASE)
+# rosbags checks some of a file by assertions, allocates the sizes that it states, and passes on SQLite's errors.
+_INDEX_DAMAGE = (
+    rosbag1.ReaderError,
+    rosbag2.ReaderError,
+    apsw.Error,
+    AssertionError,
+    OverflowError,
+    MemoryError,
+    *DAMAGE,
+)
 _SAMPLES = 3  # of a topic's first messages, in case one is damaged
 logger = logging.getLogger(__name__)
 
@@ -123,13 +136,11 @@ class BagFiles:
     @contextlib.contextmanager
     def _indexed(self, part: Path) -> Iterator[Any]:
         """rosbags' reader, or None. If it fails, then or later, the part is marked as damaged."""
-        from rosbags import rosbag1, rosbag2
-
         file, reader = self._file(part), None
         with contextlib.ExitStack() as stack:
             # rosbags would pass over what SQLite has only logged.
             if part not in self._damaged and not file.with_name(file.name + "-wal").exists():
-                with contextlib.suppress(Exception):  # damage surfaces as all kinds of error
+                with contextlib.suppress(*_INDEX_DAMAGE):
                     reader = stack.enter_context((rosbag1 if ".bag" in file.suffixes else rosbag2).Reader(file))
             if reader is None:
                 self._mark_damaged(part)
@@ -170,5 +181,5 @@ def _read(reader: Any, topics: Collection[str]) -> Iterator[Packet]:
         for connection, received_ns, data in reader.messages(connections) if connections else ():
             ros1 = not hasattr(connection.ext, "serialization_format")
             yield _plain(Packet(connection.topic, connection.msgtype, data, int(received_ns), ros1))
-    except Exception as error:
+    except _INDEX_DAMAGE as error:
         raise _Unreadable from error

@@ -7,7 +7,6 @@ import contextlib
 import io
 import sqlite3
 import struct
-import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,11 +15,7 @@ from typing import IO, Any
 import lz4.frame  # type: ignore[import-untyped]
 
 from group3d.camera.packets import Packet
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from group3d.zstd import zstd
 
 MAX_RECORD_BYTES = 256_000_000
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

@@ -1,0 +1,11 @@
+from .config import Config as Config
+from .depth.reconstructor import reconstruct as reconstruct
+from .detector import Detector as Detector
+from .errors import Group3DError as Group3DError
+from .models.sentences import SentenceEncoder as SentenceEncoder
+from .recordings.formats import read_views as read_views
+from .recordings.masks import read_masks as read_masks
+from .scene_map import SceneMap as SceneMap
+from .types import Mask as Mask
+from .types import SceneObject as SceneObject
+from .types import View as View

@@ -1,0 +1,98 @@
+"""The thread that owns the models, behind a bounded queue of keyframes."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+
+from group3d.detector import Detector
+from group3d.errors import first_line
+from group3d.geometry.transforms import motion
+from group3d.perception.pipeline import PerceptionResult
+from group3d.query.meaning import Encoder, warm_up
+from group3d.types import Array, LazyView, SkippedView
+from group3d_ros.status import Status
+from group3d_ros.threads.commands import Command
+from group3d_ros.threads.mapping import MapThread
+from group3d_ros.threads.stage import StageThread
+
+
+def least_useful(keyframes: Sequence[LazyView | SkippedView]) -> int:
+    """The keyframe whose loss leaves the smallest gap in its camera's path. Never a camera's newest."""
+    paths: dict[str, list[tuple[int, Array]]] = {}
+    for index, keyframe in enumerate(keyframes):
+        if isinstance(keyframe, LazyView) and keyframe.world_T_camera is not None:
+            paths.setdefault(keyframe.camera, []).append((index, keyframe.world_T_camera))
+    gaps = {
+        index: sum(motion(before, after))  # a metre moved changes the view about as much as a radian turned
+        for path in paths.values()
+        for (_, before), (index, _), (_, after) in zip(path, path[1:], path[2:], strict=False)
+    }
+    return min(gaps, key=gaps.__getitem__, default=0)
+
+
+class PerceptionThread(StageThread):
+    idle_s = 0.2
+
+    def __init__(self, detector: Detector, status: Status, map_thread: MapThread) -> None:
+        super().__init__(detector, status, map_thread)
+        self._map_thread, self.stage_s = map_thread, {"decode": 0.0, "models": 0.0}
+        self.encoder: Encoder | None = None
+        """Set once it answers quickly."""
+        self.keyframe_lost = threading.Event()
+        """Whoever chooses keyframes clears it, and takes the next view wherever it is."""
+
+    @property
+    def backlog(self) -> int:
+        with self._changed:
+            return len(self._views) + self._in_hand
+
+    def submit(self, keyframe: LazyView | SkippedView) -> None:
+        self._status.count("keyframes")
+        with self._changed:
+            self._views.append(keyframe)
+            while len(self._views) > self._map_thread.config.queue_size:
+                del self._views[least_useful(self._views)]
+                self._status.count("dropped")
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        try:
+            if encoder := self._detector.models.encoder:
+                warm_up(encoder)
+                self.encoder = encoder
+        except Exception as error:
+            self._status.warn(f"queries understand names only: {first_line(error, 600)}")
+        super()._run()
+
+    def _obey(self, command: Command) -> None:
+        command.in_perception(self._detector)
+        if command.starts_anew:
+            self.keyframe_lost.set()
+
+    def _work(self, view: LazyView | SkippedView | None) -> None:
+        perception = self._detector.perception
+        try:
+            result = self._perceive(view) if view else perception.catch_up()
+        except Exception as error:  # whatever one view does, the map goes on
+            self._status.skip(first_line(error, 600))
+            self.keyframe_lost.set()
+            return
+        if result.view or result.late or result.groups is not None:
+            self._map_thread.submit(result)
+        for role, cause in perception.problems.items():
+            self._status.warn(f"going on without the {role}: {cause}")
+        if perception.blindness:
+            self._status.warn(perception.blindness)
+
+    def _perceive(self, keyframe: LazyView | SkippedView) -> PerceptionResult:
+        start_s = time.monotonic()
+        view = keyframe.decode()
+        decoded_s = time.monotonic()
+        result = self._detector.perceive(view)
+        if result.view:
+            self.stage_s = {"decode": decoded_s - start_s, "models": time.monotonic() - decoded_s}
+        else:
+            self._status.count("redundant")
+        return result
