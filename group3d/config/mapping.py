@@ -31,7 +31,7 @@ class MapSettings(Settings):
     min_views: int = Field(
         2, ge=1, le=1000, description="Sightings an object needs, once that many views have faced it"
     )
-    max_keyframes: int = Field(1500, ge=8, le=20_000, description="The memory budget, at about 0.5 MB a keyframe")
+    max_keyframes: int = Field(1500, ge=8, le=20_000, description="The memory budget")
     robot_radius_m: float = Field(0.3, ge=0, le=1.5, description="The room that an approach pose needs around it")
     approach_gap_m: float = Field(0.3, ge=0, le=5, description="Wanted between the robot and the object that it faces")
     ablate: Annotated[tuple[FusionStep | PerceptionStep, ...], BeforeValidator(words)] = Field(

@@ -122,7 +122,7 @@ def test_a_second_room_far_off_is_as_exact_and_leaves_the_first_alone(monkeypatc
     first = scene.update()
     described, describe = [], method.describe
     monkeypatch.setattr(
-        engine, "describe", lambda cluster, *rest: described.append(cluster) or describe(cluster, *rest)
+        method, "describe", lambda cluster, *rest: described.append(cluster) or describe(cluster, *rest)
     )
     for view, masks in moved(recording, (10_000, 0, 0)):
         scene.add(view, masks)
