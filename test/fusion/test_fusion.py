@@ -188,8 +188,8 @@ def test_a_box_reaches_a_floor_that_is_not_at_zero_and_a_bowl_does_not(recording
 def test_a_flat_wall_seen_square_on_survives():
     view, _ = render([], look_at((1.5, 0, 1.3), (3, 0, 1.3)))
     picture = Mask("picture", 0.9, np.pad(np.ones((40, 60)), ((40, 40), (50, 50))))
-    for method in METHODS:
-        (item,) = mapped([(view, [picture])] * 4, method=method).update()
+    for name in METHODS:
+        (item,) = mapped([(view, [picture])] * 4, method=name).update()
         assert item.center == pytest.approx((3.5, 0, 1.3), abs=0.03)
 
 
