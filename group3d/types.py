@@ -101,7 +101,9 @@ class Mask:
             raise InputError(f"a mask has label {label!r} and score {score}; expected a name and a score in [0, 1]")
         rows, columns = np.flatnonzero(pixels.any(1)), np.flatnonzero(pixels.any(0))
         top, bottom, left, right = (rows[0], rows[-1] + 1, columns[0], columns[-1] + 1) if len(rows) else (0, 0, 0, 0)
-        self.top, self.left, self.crop = int(top), int(left), pixels[top:bottom, left:right].copy()
+        self.top = int(top)
+        self.left = int(left)
+        self.crop = pixels[top:bottom, left:right].copy()
 
     @property
     def pixels(self) -> Array:

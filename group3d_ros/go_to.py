@@ -18,10 +18,8 @@ from group3d_ros.srv import Query
 def main() -> None:
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     node, text = rclpy.create_node("go_to"), " ".join(remove_ros_args()[1:])
-    finder, navigator = (
-        node.create_client(Query, "group3d/query"),
-        ActionClient(node, NavigateToPose, "navigate_to_pose"),
-    )
+    finder = node.create_client(Query, "group3d/query")
+    navigator = ActionClient(node, NavigateToPose, "navigate_to_pose")
     if not (finder.wait_for_service(10) and navigator.wait_for_server(10)):
         sys.exit("error: group3d/query or navigate_to_pose does not answer; start Group3D and Nav2")
 

@@ -1,4 +1,4 @@
-"""CameraInfo as a lens, and images as that lens would give them if it were a pinhole."""
+"""CameraInfo as a calibration, and images as a pinhole camera would give them."""
 
 from __future__ import annotations
 
@@ -54,7 +54,9 @@ def _distortion(info: Any) -> tuple[tuple[float, ...], bool]:
 
 
 def _camera_T_rectified(info: Any) -> Array:
-    pose, rotation, projection = np.eye(4), _field(info, "r").reshape(3, 3), _field(info, "p").reshape(3, 4)
+    pose = np.eye(4)
+    rotation = _field(info, "r").reshape(3, 3)
+    projection = _field(info, "p").reshape(3, 4)
     if (np.abs(rotation) < 1.01).all() and np.allclose(rotation @ rotation.T, np.eye(3), atol=0.01):
         pose[:3, :3] = rotation.T if np.linalg.det(rotation) > 0 else np.eye(3)
     # The second camera of a pair is published in the first one's frame, unless the driver gives it one of its own.

@@ -26,7 +26,7 @@ class Depth:
     color_T_depth: Array | None = None
     """None where both are seen from the same point."""
     aligned: Literal["no", "if its shape fits", "yes"] = "no"
-    """Aligned depth goes by the colour camera's lens."""
+    """Aligned depth goes by the colour camera's calibration."""
 
     def decode(self, intrinsics: Array, shape: tuple[int, ...]) -> Array:
         """Over the field of view of a pinhole colour image."""

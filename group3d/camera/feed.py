@@ -212,7 +212,7 @@ class CameraFeed:
         return self._placed(pair, pair.depth, camera, calibration)
 
     def _placed(self, pair: Pair, depth: Stamped, camera: str, calibration: Calibration) -> Depth:
-        """The depth with its lens, and with its place beside the colour camera."""
+        """The depth with its calibration, and with its place beside the colour camera."""
         if self._config.depth_registered:
             return Depth(depth.packet, pair.skew_ns, calibration, aligned="yes")
         own = self._own_calibration(depth)

@@ -72,7 +72,9 @@ def _run(
     from group3d.evaluation.scans import find_scans
     from group3d.evaluation.work_queue import WorkQueue
 
-    scans, benchmarks, work_queue = find_scans(data_set, root, list_file), _benchmarks(data_set, root), WorkQueue()
+    scans = find_scans(data_set, root, list_file)
+    benchmarks = _benchmarks(data_set, root)
+    work_queue = WorkQueue()
     failures = work(scans, out, config, run_options, work_queue)
     if work_queue.rank:
         return

@@ -47,7 +47,9 @@ def linkage_clusters(component: Component, voxel_counts: Array, keyframe: Array,
 
 def _agglomerate(totals: Array, conflicts: Array, counts: Array) -> Array:
     """Merge the most similar pair that is not vetoed until none is left. Returns the cluster of each core."""
-    cluster, sizes, tables = np.arange(len(counts)), counts.astype(float), np.stack([totals, conflicts])
+    cluster = np.arange(len(counts))
+    sizes = counts.astype(float)
+    tables = np.stack([totals, conflicts])
     totals, conflicts = tables
     np.fill_diagonal(totals, 0)
     merits = totals / np.outer(sizes, sizes) * (conflicts <= VETO_SHARE * np.minimum.outer(sizes, sizes))

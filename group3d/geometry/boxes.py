@@ -27,7 +27,9 @@ def footprint(center: Sequence[float], size: Sequence[float], yaw: float) -> Arr
 
 def rotated(points: Tensor, yaw: Tensor) -> Tensor:
     """Points (sets x 3 x N) turned about z by each set's yaw."""
-    (x, y, z), cos, sin = points.unbind(1), yaw.cos().to(points)[:, None], yaw.sin().to(points)[:, None]
+    x, y, z = points.unbind(1)
+    cos = yaw.cos().to(points)[:, None]
+    sin = yaw.sin().to(points)[:, None]
     return torch.stack([cos * x - sin * y, sin * x + cos * y, z], 1)
 
 

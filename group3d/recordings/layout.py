@@ -72,7 +72,9 @@ def partners(names: Collection[str], files: dict[str, T]) -> dict[str, T]:
         taken = set(found.values())
         wanted = {name: key(name) for name in names if name not in found}
         offered = [(key(stem), stem) for stem in files if stem not in taken]
-        seekers, offers, stems = Counter(wanted.values()), Counter(k for k, _ in offered), dict(offered)
+        seekers = Counter(wanted.values())
+        offers = Counter(k for k, _ in offered)
+        stems = dict(offered)
         found |= {name: stems[k] for name, k in wanted.items() if k and seekers[k] == offers[k] == 1}
     return {name: files[stem] for name, stem in found.items()}
 

@@ -63,11 +63,9 @@ class MapContents(NamedTuple):
 
     def snapshot(self, given: Config) -> Snapshot | None:
         """The saved objects, if merging with these settings would give the same."""
-        config, as_saved, merging = (
-            self.config(given),
-            self.config(Config()),
-            MapSettings.model_fields.keys() - _NOT_FOR_MERGING,
-        )
+        config = self.config(given)
+        as_saved = self.config(Config())
+        merging = MapSettings.model_fields.keys() - _NOT_FOR_MERGING
         if (
             self.objects is None
             or self.ignored_labels(given)

@@ -49,7 +49,7 @@ def oracle(monkeypatch):
     return network
 
 
-def lap_shots(role="keyframe", count=72, **missing):
+def lap_views(role="keyframe", count=72, **missing):
     return [replace(LazyView.of(replace(view, **missing)), role=role) for view, _ in textured.lap()[:count]]
 
 
@@ -96,7 +96,7 @@ def test_the_floor_is_found_in_any_frame_and_scale(seed):
 def test_known_poses_scale_each_window_and_only_read_windows_run(oracle):
     reconstructor = Reconstructor(Config(depth="da3"))
     ready = [
-        key for lazy_view in lap_shots(depth_m=None) for key in reconstructor.push(lazy_view)
+        key for lazy_view in lap_views(depth_m=None) for key in reconstructor.push(lazy_view)
     ] + reconstructor.flush()
     assert len(ready) == 72 and not oracle.sizes
     assert_true_up_to_heading([lazy_view.decode() for lazy_view in ready], 1e-4)
@@ -105,22 +105,22 @@ def test_known_poses_scale_each_window_and_only_read_windows_run(oracle):
 
 def test_a_window_without_parallax_or_against_the_poses_has_no_scale(oracle):
     reconstructor = Reconstructor(Config(depth="vggt"))
-    assert all("no parallax" in result for result in outcomes(reconstructor, lap_shots(count=1) * 3))
+    assert all("no parallax" in result for result in outcomes(reconstructor, lap_views(count=1) * 3))
     oracle.confused_by = "3"
-    assert all("does not match the poses" in result for result in outcomes(reconstructor, lap_shots(count=5)))
+    assert all("does not match the poses" in result for result in outcomes(reconstructor, lap_views(count=5)))
 
 
 def test_chained_windows_and_a_camera_height_give_the_true_room(oracle):
     config = Config(depth="da3", camera_height_m=1.6, window_views=8)
     unknown = np.full((3, 3), np.nan)
-    views = outcomes(Reconstructor(config), lap_shots(depth_m=None, world_T_camera=None, intrinsics=unknown))
+    views = outcomes(Reconstructor(config), lap_views(depth_m=None, world_T_camera=None, intrinsics=unknown))
     assert len(views) == 72 and max(oracle.sizes) == 8
     assert_true_up_to_heading(views, 0.01)
     np.testing.assert_allclose(views[0].intrinsics, oracle.truth["0"].intrinsics)
 
 
 def test_sensor_depth_scales_the_chain(oracle):
-    assert_true_up_to_heading(outcomes(Reconstructor(Config(depth="da3")), lap_shots(world_T_camera=None)), 0.01)
+    assert_true_up_to_heading(outcomes(Reconstructor(Config(depth="da3")), lap_views(world_T_camera=None)), 0.01)
 
 
 def test_a_metric_network_scales_the_chain(oracle, monkeypatch):
@@ -132,21 +132,21 @@ def test_a_metric_network_scales_the_chain(oracle, monkeypatch):
 
     monkeypatch.setattr("group3d.depth.reconstructor._depth_network", lambda name, config: MetricDepth())
     reconstructor = Reconstructor(Config(depth="da3", metric_model="a/ruler"))
-    views = outcomes(reconstructor, lap_shots("undecided", depth_m=None, world_T_camera=None))
+    views = outcomes(reconstructor, lap_views("undecided", depth_m=None, world_T_camera=None))
     assert 10 < len(views) <= 72
     assert_true_up_to_heading(views, 0.03)
 
 
 def test_a_window_that_does_not_fit_the_chain_is_reported_and_the_chain_goes_on(oracle):
     oracle.confused_by = "20"
-    results = outcomes(Reconstructor(Config(depth="da3")), lap_shots(world_T_camera=None, count=40))
+    results = outcomes(Reconstructor(Config(depth="da3")), lap_views(world_T_camera=None, count=40))
     lost = [result for result in results if isinstance(result, str)]
     assert len(lost) == 12 and "tracking is lost" in lost[0]
     assert_true_up_to_heading([result for result in results if not isinstance(result, str)], 0.01)
 
 
 def test_metres_are_never_guessed(oracle):
-    (lazy_view,) = lap_shots(count=1, depth_m=None, world_T_camera=None)
+    (lazy_view,) = lap_views(count=1, depth_m=None, world_T_camera=None)
     with pytest.raises(ConfigError, match=r"camera_height_m.*metric_model"):
         Reconstructor(Config(depth="da3")).push(lazy_view)
     with pytest.raises(ConfigError, match="da3 or vggt"):
@@ -156,8 +156,8 @@ def test_metres_are_never_guessed(oracle):
 
 
 def test_a_view_without_a_pose_among_posed_ones_is_not_put_into_another_world():
-    lazy_views = lap_shots(count=4)
-    lazy_views[::2] = lap_shots(count=4, world_T_camera=None)[::2]
+    lazy_views = lap_views(count=4)
+    lazy_views[::2] = lap_views(count=4, world_T_camera=None)[::2]
     results = outcomes(Reconstructor(Config()), lazy_views)
     assert ["no pose" in str(result) for result in results] == [True, False, True, False]
 
@@ -165,7 +165,7 @@ def test_a_view_without_a_pose_among_posed_ones_is_not_put_into_another_world():
 def test_odometry_maps_the_room_upright():
     pytest.importorskip("open3d", exc_type=ImportError)
     config = Config(pose_source="none", keyframe_distance_m=0.4)
-    views = outcomes(Reconstructor(config), lap_shots("undecided", world_T_camera=None))
+    views = outcomes(Reconstructor(config), lap_views("undecided", world_T_camera=None))
     assert 30 <= len(views) <= 36 and views[0].confidence is None
     assert_true_up_to_heading(views, 0.08)
     scene, true = SceneMap(), poses_of([textured.lap()[int(view.name)][0] for view in views])
@@ -177,7 +177,7 @@ def test_odometry_maps_the_room_upright():
 
 def test_lost_tracking_is_reported_and_found_again():
     pytest.importorskip("open3d", exc_type=ImportError)
-    lazy_views, (last, _) = lap_shots(count=6, world_T_camera=None), textured.lap()[5]
+    lazy_views, (last, _) = lap_views(count=6, world_T_camera=None), textured.lap()[5]
     elsewhere = textured.render(rooms.look_at((0, 0, 1.5), (3, 0, 2)), 90)[0]
     covered = replace(last, name="91", rgb=np.zeros_like(last.rgb))
     strays = [LazyView.of(replace(view, world_T_camera=None)) for view in (elsewhere, covered)]
@@ -192,7 +192,7 @@ def test_lost_tracking_is_reported_and_found_again():
 def test_a_camera_at_rest_is_mapped_after_a_bounded_wait_and_only_with_a_floor():
     pytest.importorskip("open3d", exc_type=ImportError)
     wall = replace(textured.render(rooms.look_at((2, 0, 1.3), (9, 0, 1.3)))[0], world_T_camera=None)
-    for lazy_view, expected in ((lap_shots(count=1, world_T_camera=None)[0], "View("), (LazyView.of(wall), "no floor")):
+    for lazy_view, expected in ((lap_views(count=1, world_T_camera=None)[0], "View("), (LazyView.of(wall), "no floor")):
         reconstructor = Reconstructor(Config())
         (ready,) = [key for _ in range(32) for key in reconstructor.push(replace(lazy_view, role="undecided"))]
         assert str(outcomes(Reconstructor(Config()), [ready])[0]).startswith(expected)

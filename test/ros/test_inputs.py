@@ -237,7 +237,7 @@ def test_skewed_depth_and_silent_topics_are_named_with_the_fix(rig, views):
     ]
 
 
-def test_two_cameras_feed_one_stream_of_shots(rig, views):
+def test_two_cameras_feed_one_stream_of_views(rig, views):
     robot = rig(extra_cameras=["rear"], pose_source="topic", path_frame="rear_optical")
     rear = [(f"rear/{topic}", message) for topic, message in drive(views[6:])]
     for _, message in rear:

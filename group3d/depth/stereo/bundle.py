@@ -81,7 +81,9 @@ def _adjust(poses: Array, rays: Array, seen: Array, focal_px: float) -> tuple[Ar
             gradient = (weighted @ errors.reshape(count, -1, 1)).ravel() - prior * moved
             reduced = coupling / stiffness
             change = np.linalg.solve(normal - reduced @ coupling.T, gradient - reduced @ pull)
-            moved, pull, twists = moved + change, pull - change @ coupling, change.reshape(count, 6)
+            moved = moved + change
+            pull = pull - change @ coupling
+            twists = change.reshape(count, 6)
             poses = Rotation.from_rotvec(twists[:, :3]).as_matrix() @ poses
             poses[:, :, 3] += twists[:, 3:]
         inverse_depths = inverse_depths + pull / stiffness

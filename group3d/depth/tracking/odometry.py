@@ -174,11 +174,9 @@ class Odometry:
         return best
 
     def _refined(self, image: _Image, reference: _Image, pose: Array, stages: Stages) -> Array | None:
-        tensor, geometry, odometry = (
-            self._open3d.core.Tensor,
-            self._open3d.t.geometry,
-            self._open3d.t.pipelines.odometry,
-        )
+        tensor = self._open3d.core.Tensor
+        geometry = self._open3d.t.geometry
+        odometry = self._open3d.t.pipelines.odometry
         source, target = (
             geometry.RGBDImage(
                 geometry.Image(tensor(np.dstack([each.levelled] * 3))), geometry.Image(tensor(each.depth_m))

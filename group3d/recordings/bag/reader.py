@@ -76,7 +76,9 @@ class Bag(Recording):
         return (item for item in self.stream(only) if not isinstance(item, PoseCorrection))
 
     def stream(self, only: Collection[str] | None = None) -> Iterator[LazyView | SkippedView | PoseCorrection]:
-        ready, clock, warn = deque[LazyView | SkippedView | PoseCorrection](), Clock(), _warning_once()
+        ready = deque[LazyView | SkippedView | PoseCorrection]()
+        clock = Clock()
+        warn = _warning_once()
         loop_closure = LoopClosure(self._config, clock, warn)
         loop_closure.transforms = tree = self._static_tree(clock)
         listener = Listener(ready.append, lambda *why: ready.append(SkippedView(*why)), warn, logger.info)
