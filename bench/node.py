@@ -3,14 +3,12 @@
 scripts/run python bench/node.py [--size 1280x720] [--seconds 600] [--tf] [--painted DELAY_S] [--set KEY=VALUE]
 
 With --painted, a segmenter that only sleeps takes the place of the real models.
-Both sides use config/large_images.xml without its network transport, unless --stock-dds is given.
+Both sides use config/large_images.xml, unless --stock-dds is given.
 """
 
 import argparse
-import os
 import struct
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +25,7 @@ from std_msgs.msg import Header
 
 from group3d import read_views
 from group3d.geometry.camera import resized_intrinsics
-from group3d_ros.demo import keep_dds_private, running
+from group3d_ros.demo import keep_dds_private, running, use_large_images
 from group3d_ros.player import TOPICS, Player, view_messages
 from group3d_ros.srv import AddLabels
 
@@ -37,12 +35,6 @@ ROOT = Path(__file__).parents[1]
 
 def executor_seconds(process: psutil.Process) -> float:
     return next(thread.user_time + thread.system_time for thread in process.threads() if thread.id == process.pid)
-
-
-def use_large_images(folder: Path) -> None:
-    lines = (ROOT / "config" / "large_images.xml").read_text().rpartition("<transport_id>network</transport_id>")
-    (folder / "profile.xml").write_text(lines[0] + lines[2])
-    os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(folder / "profile.xml")
 
 
 def serialised_frames(size: tuple[int, int]) -> list[dict[str, bytes]]:
@@ -97,7 +89,7 @@ def play(
     return answers_s, memory_mb
 
 
-def main(scratch: Path) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--size", default="1280x720")
     parser.add_argument("--seconds", type=float, default=600)
@@ -110,7 +102,7 @@ def main(scratch: Path) -> None:
     frames, count = serialised_frames((width, height)), round(options.seconds * RATE_HZ)
     keep_dds_private()
     if not options.stock_dds:
-        use_large_images(scratch)
+        use_large_images()
     rclpy.init(args=[])
     player = Player(topics=[topic for topic in TOPICS if not (options.tf and topic == "camera_pose")])
     painted = ROOT / "test" / "ros" / "paint_node.py"
@@ -133,5 +125,4 @@ def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+    main()

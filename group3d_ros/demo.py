@@ -59,6 +59,11 @@ def keep_dds_private() -> None:
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
 
 
+def use_large_images() -> None:
+    """Without it, on a busy computer an image overwrites the pose before it, which is sent again only 3 s later."""
+    os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(_CONFIG / "large_images.xml")
+
+
 @contextlib.contextmanager
 def running(*command: str, **options: Any) -> Iterator[subprocess.Popen[Any]]:
     """A process that is stopped as by Ctrl-C at the end."""
@@ -127,6 +132,7 @@ def demo(
     step = _SAMPLE_STEP if source == "sample" and depth else 1
     _start_anew(out / "map.g3d")
     keep_dds_private()
+    use_large_images()
     rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
     # The sample's views all fit the queue, so that the result does not depend on the computer's speed.
     own = [
