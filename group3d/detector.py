@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,13 +11,18 @@ from group3d.camera.correction import PoseCorrection
 from group3d.config import Config
 from group3d.depth.reconstructor import Reconstructor
 from group3d.errors import ModelError, ViewError
-from group3d.models.stack import Models, load_models
+from group3d.memory.records import CropRecord
+from group3d.models.protocols import AppearanceModel
+from group3d.models.stack import Models, load_appearance_model, load_models
 from group3d.perception.pipeline import Perception, PerceptionResult
 from group3d.perception.recorded import RecordedMasks
+from group3d.perception.second_opinion import APPEARANCE_ROLE
 from group3d.scene_map import SceneMap
 from group3d.types import LazyView, Mask, SceneObject, SkippedView, View
+from group3d.vocabulary.words import goes_by
 
 _VIEWS_BETWEEN_UPDATES = 4
+_CROPS_PER_VIEW = 2
 logger = logging.getLogger(__name__)
 
 
@@ -47,9 +52,11 @@ class Detector:
             self.models = models or load_models(config)
             self.restart_perception(config, self.map.vocabulary.wanted, self.map.vocabulary.names)
         else:
-            self.perception = RecordedMasks(masks, self.map.vocabulary.names)
+            self.perception = RecordedMasks(masks, self.map.vocabulary.names, _named_appearance_model(config, models))
         self._objects: tuple[SceneObject, ...] = ()
         """As of the last update. They tell the proposer what is unexplained or contested."""
+        self._crops: Sequence[CropRecord] = ()
+        """As of the last update: those that perception is to judge."""
         self._new_corrections: dict[int, PoseCorrection] = {}
         self._corrections: dict[int, PoseCorrection] = {}
         """The latest of each run: one that waits for the next update, and one that is in force."""
@@ -57,7 +64,15 @@ class Detector:
     # The first stage is `reconstructor.push`. The second:
 
     def perceive(self, view: View) -> PerceptionResult:
-        return self.perception.process(view, self._objects)
+        result = self.perception.process(view, self._objects)
+        result.opinions = self.perception.judge(self._crops, _CROPS_PER_VIEW)
+        return result
+
+    def catch_up(self, finish: bool = False) -> PerceptionResult:
+        """Perception's work between views: a little of it, or all."""
+        result = self.perception.catch_up(finish)
+        result.opinions = self.perception.judge(self._crops, None if finish else _CROPS_PER_VIEW)
+        return result
 
     def restart_perception(self, config: Config, wanted: Iterable[str], known: Iterable[str]) -> None:
         """For another map, which has these settings, names that users added, and names that it holds."""
@@ -84,6 +99,7 @@ class Detector:
             for name, masks in result.late:
                 if name in self.map:
                     self.map.add_masks(name, masks)
+            self.map.add_opinions(result.opinions)
             if result.groups is not None and self._regroups:
                 self.map.propose_groups(result.groups)
 
@@ -99,8 +115,18 @@ class Detector:
 
     def update(self) -> tuple[SceneObject, ...]:
         self.apply_corrections()
-        self._objects = self.map.update()
+        self._objects, self._crops = self.map.update(), self.map.crops_to_judge()
         return self._objects
+
+    @property
+    def unjudged_crops(self) -> int:
+        """Those that the last update had to do without, and that will be judged."""
+        is_judging = self.models.appearance and APPEARANCE_ROLE not in self.perception.problems
+        return sum(record.opinion is None for record in self._crops) if is_judging else 0
+
+    def answering_to(self, names: Iterable[str]) -> dict[str, tuple[SceneObject, ...]]:
+        objects = self.update()
+        return {name: tuple(item for item in objects if goes_by(item.label, name)) for name in names}
 
     def _add_view(self, view: View, masks: list[Mask]) -> None:
         if len(self.map) and view.frame != self.map.frame:
@@ -134,15 +160,23 @@ class Detector:
             else:
                 yield name, None
 
-    def add_labels(self, labels: Iterable[str]) -> None:
-        """Look for these names too, also in recent views."""
-        self.map.vocabulary.want(self.look_for(labels))
+    def add_labels(self, labels: Iterable[str]) -> dict[str, tuple[SceneObject, ...]]:
+        """Look for these names too, also in recent views and among all objects. Returns the objects for each."""
+        self.map.vocabulary.want(names := self.look_for(labels))
+        self._complete()
+        return self.answering_to(names)
 
     def finish(self) -> tuple[SceneObject, ...]:
         """Map the views that wait, take in the LLM's open answers, search earlier views, and return the objects."""
         self._map_ready(self.reconstructor.flush())
-        self.integrate(self.perception.catch_up(finish=True))
+        self._complete()
         return self.update()
+
+    def _complete(self) -> None:
+        """The crops last, as late masks bring new ones."""
+        self.integrate(self.perception.catch_up(finish=True))
+        self.update()
+        self.map.add_opinions(self.perception.judge(self._crops, None))
 
     def _views_of(self, stream: Iterable[LazyView | SkippedView | PoseCorrection]) -> Iterator[LazyView | SkippedView]:
         for item in stream:
@@ -166,6 +200,13 @@ class Detector:
             except ViewError as error:  # it is an earlier view's, so raising would blame the wrong one
                 logger.warning("skipped view %s: %s", keyframe.name, error)
         return masks
+
+
+def _named_appearance_model(config: Config, models: Models | None) -> AppearanceModel | None:
+    """Recorded masks load no model unless one is named."""
+    if models:
+        return models.appearance
+    return None if config.appearance_model == "auto" else load_appearance_model(config)
 
 
 def _decoded_ahead(keyframes: Iterable[LazyView | SkippedView]) -> Iterator[tuple[str, Future[View]]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -23,17 +24,18 @@ from group3d.geometry.camera import checked_depth, checked_rgb
 from group3d.geometry.cloud import colored_cloud
 from group3d.geometry.mask_depth import fit_to_masks
 from group3d.geometry.transforms import motion
+from group3d.memory.crops import Crops
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes, OutOfReachError, confidence_image
-from group3d.memory.records import FragmentRecord, KeyframeRecord
+from group3d.memory.records import CropRecord, FragmentRecord, KeyframeRecord
 from group3d.query.ground import Grid
 from group3d.query.meaning import Encoder
 from group3d.query.search import Hit, search
-from group3d.snapshot import Snapshot
+from group3d.snapshot import Snapshot, confirmed
 from group3d.store.contents import Summary
 from group3d.store.map_file import open_map
 from group3d.store.writer import MapState, MapWriter, SavedState
-from group3d.types import Array, LazyView, Mask, SceneObject, View, new_run
+from group3d.types import Array, Crop, LazyView, Mask, Opinion, SceneObject, View, new_run
 from group3d.vocabulary.scene_vocabulary import Vocabulary
 
 MAX_MASKS = 1_000
@@ -50,6 +52,8 @@ class SceneMap:
         self._device, self._identities = resolve_device(self.config.device), Identities()
         self._snapshot: Snapshot | None = None
         """The objects, while nothing has changed. A map that was just loaded has them before any merge."""
+        self._merged: tuple[SceneObject, ...] | None = None
+        """What fusion gave last, while nothing has changed."""
         self.keyframes = Keyframes(self.config, self._device)
         self._fragments = Fragments(self.config, self.keyframes, self._device)
         self.clear()
@@ -63,7 +67,9 @@ class SceneMap:
         self._saved: dict[Path, SavedState] = {}
         """The files that this map goes on from."""
         self._out_of_reach: list[tuple[View, Sequence[Mask]]] = []
-        self._own_run = new_run()
+        self._own_run, self._crops = new_run(), Crops()
+        self.masks_without_depth: Counter[str] = Counter()
+        """By label, since it was loaded or cleared: masks that could not be placed."""
         self._remember((), ())
         self.set_groups(())
 
@@ -130,13 +136,16 @@ class SceneMap:
         self._add_masks(self._latest[view_name], masks, None)
 
     def _add_masks(self, keyframe: int, masks: Sequence[Mask], confidence: Array | None) -> None:
-        self._snapshot, self._merged = None, False
+        self._snapshot, self._merged = None, None
         index, ignores = self.vocabulary.add, self.config.ignores
         masks = [mask for mask in masks if not ignores(mask.label)]
         if new := [mask for mask in masks if not mask.replaces or ignores(mask.replaces.label)]:
-            self._fragments.add(
-                keyframe, new, [index(mask.label) for mask in new], confidence, self._fusion.method.sample
-            )
+            labels = [index(mask.label) for mask in new]
+            ids = self._fragments.add(keyframe, new, labels, confidence, self._fusion.method.sample)
+            self.masks_without_depth.update(mask.label for mask in new if mask not in ids and mask.crop.size)
+            for mask, fragment_id in ids.items():
+                if mask.photo:
+                    self._crops.add(fragment_id, mask.photo)
         for mask in masks:
             if (old := mask.replaces) and not ignores(old.label):
                 self._fragments.rename(keyframe, (index(old.label), old.score), (index(mask.label), mask.score))
@@ -144,21 +153,38 @@ class SceneMap:
     def set_groups(self, groups: Iterable[Iterable[str]]) -> None:
         """Say which names could denote one object. Pinned and forbidden pairs overrule them. Objects keep their ids."""
         self.vocabulary.set_groups(groups, self.config.pin_pairs, self.config.forbid_pairs)
-        self._snapshot, self._merged = None, False
+        self._snapshot, self._merged = None, None
 
     def propose_groups(self, groups: list[list[str]]) -> None:
         """A grouper's groups, which place only the names that have come since `set_groups` or loading."""
         self.vocabulary.propose_groups(groups, self.config.pin_pairs, self.config.forbid_pairs)
-        self._snapshot, self._merged = None, False
+        self._snapshot, self._merged = None, None
+
+    def add_opinions(self, opinions: Iterable[tuple[Crop, Opinion]]) -> None:
+        for crop, opinion in opinions:
+            self._crops.judge(crop, opinion)
+            self._snapshot, self._merged = None, None
+
+    def crops_to_judge(self) -> list[CropRecord]:
+        """Those whose opinions the objects go by, or would. The most needed come first."""
+        if not self._crops:
+            return []
+        self._merge()
+        return self._fusion.crops_to_judge()
 
     def update(self) -> tuple[SceneObject, ...]:
-        """Merge what was added since the last call and return all objects, best first."""
-        return tuple(self._snapshot.objects) if self._snapshot else self._merge()
+        """Merge what was added since the last call and return the confirmed objects, best first."""
+        return tuple(self._snapshot.objects) if self._snapshot else confirmed(self._merge(), self.config.least_score)[0]
+
+    def candidates(self) -> tuple[SceneObject, ...]:
+        """All that `update` leaves out, best first."""
+        return tuple(self.snapshot().candidates)
 
     def _merge(self) -> tuple[SceneObject, ...]:
         try:
-            objects, self._merged = self._fusion.update(), True
-            return objects
+            if self._merged is None:
+                self._merged = self._fusion.update()
+            return self._merged
         except BaseException:  # out of memory, say: the memories are whole, so the next call starts over from them
             self._restart_fusion()
             raise
@@ -166,7 +192,8 @@ class SceneMap:
     def snapshot(self) -> Snapshot:
         """The objects after an update, with what queries and displays need of them."""
         if not self._snapshot:
-            self._snapshot = Snapshot(self._merge(), self.vocabulary.group_names(), self._fusion.geometry())
+            found, groups = self._merge(), self.vocabulary.group_names()
+            self._snapshot = Snapshot.of(found, self.config.least_score, groups, self._fusion.geometry())
         return replace(self._snapshot, frame=self.frame)
 
     def query(
@@ -181,7 +208,7 @@ class SceneMap:
         return search(self.snapshot(), text, self.config, encoder, near, occupancy, limit)
 
     def reconfigure(self, **settings: object) -> None:
-        """Change settings that concern merging alone, such as `min_views`, `gate` or `pin_pairs`."""
+        """Change settings that concern merging alone, such as `min_score`, `gate` or `pin_pairs`."""
         config = type(self.config)(**self.config.model_dump(exclude_unset=True) | settings)
         self.vocabulary.constrain(self.vocabulary.given_groups, config.pin_pairs, config.forbid_pairs)
         self.config = config
@@ -242,10 +269,11 @@ class SceneMap:
             groups=self.vocabulary.given_groups,
             origin_m=self.keyframes.origin_m.tolist(),
             unfinished=self.unfinished,
+            confirmed_ids=sorted(self._identities.confirmed),
         )
-        snapshot = self.snapshot() if self._snapshot or self._merged else None  # saving merges nothing
-        objects = {item.id: (item, snapshot.geometry[item.id]) for item in snapshot.objects} if snapshot else None
-        state, path = MapState(summary, self.keyframes, self._fragments, objects), file.path.resolve()
+        snapshot = self.snapshot() if self._snapshot or self._merged is not None else None  # saving merges nothing
+        objects = snapshot.by_id() if snapshot else None
+        state, path = MapState(summary, self.keyframes, self._fragments, self._crops, objects), file.path.resolve()
         self._saved[path], backup = file.write(state, self._saved.get(path), back_up)
         return backup
 
@@ -258,11 +286,14 @@ class SceneMap:
             scene = cls(contents.config(config), frame=summary.frame)
             scene.vocabulary, scene.keyframes.origin_m = contents.vocabulary(scene.config), np.array(summary.origin_m)
             scene._remember(contents.keyframes, (each for each in contents.fragments if each.label not in ignored))
+            scene._crops = Crops(contents.crops)
+            scene._restart_fusion()
         scene._identities.next_id, scene.unfinished = summary.next_id, summary.unfinished
+        scene._identities.confirmed = set(summary.confirmed_ids)
         scene._snapshot = contents.snapshot(config)
         # A map that is about to lose much of what the file holds does not go on from it.
         is_whole = not ignored and len(scene) <= scene.config.max_keyframes
-        states = scene.keyframes.mutable_state(), scene._fragments.mutable_state()
+        states = scene.keyframes.mutable_state(), scene._fragments.mutable_state(), scene._crops.mutable_state()
         objects = None if contents.objects is None else {pair[0].id: pair for pair in contents.objects}
         scene._saved[path.resolve()] = SavedState(summary.revision, *states, objects) if is_whole else SavedState()
         return scene
@@ -272,10 +303,12 @@ class SceneMap:
         crowd, count = budget.surplus(self.keyframes.map_T_camera.array[:, :3, 3], self.config.max_keyframes)
         if count:
             self._merge()
-            keyframes, fragments, fusion = self.keyframes, self._fragments, self._fusion
-            if kept := budget.survivors(
-                crowd, count, fusion.cluster_index, keyframes, fragments, fusion.method.kept_sightings
-            ):
+            keyframes, fragments, index = self.keyframes, self._fragments, self._fusion.cluster_index
+            # To spare a candidate's sightings while its misses go would make it look ever better.
+            sightings = [cluster.views for cluster in index.published(self.config.least_score)]
+            needed = self._fusion.method.kept_sightings
+            if dropped := budget.redundant_keyframes(keyframes.map_T_camera.array, crowd, count, sightings, needed):
+                kept = budget.survivors(dropped, index.clusters.values(), keyframes, fragments, self._crops)
                 self._remember(map(keyframes.record, kept[0]), map(fragments.record, kept[1]))
         if len(self) >= self.config.max_keyframes:
             raise ViewError(f"the map is full: its objects need all {len(self)} keyframes; raise max_keyframes")
@@ -294,5 +327,7 @@ class SceneMap:
         self._restart_fusion()
 
     def _restart_fusion(self) -> None:
-        self._fusion = Fusion(self.config, self.vocabulary, self.keyframes, self._fragments, self._identities)
-        self._snapshot, self._merged = None, False
+        self._crops.retain(self._fragments.id)
+        memories = self.keyframes, self._fragments, self._crops
+        self._fusion = Fusion(self.config, self.vocabulary, *memories, self._identities)
+        self._snapshot, self._merged = None, None

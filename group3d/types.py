@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from group3d.labels import normalize_label
 
 Array = NDArray[Any]
 Vector3 = tuple[float, float, float]
+COVERAGE_SIDE = 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +84,43 @@ class SkippedView:
         raise ViewError(self.cause)
 
 
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """A small photo of what one mask shows."""
+
+    jpeg: bytes
+    coverage: Array
+    """How much of each cell of a square grid over it the mask covers, from 0 to 255."""
+    quality: int
+
+
+@dataclass(frozen=True, eq=False)
+class Opinion:
+    """What the appearance model made of a crop."""
+
+    model: str
+    embedding: Array
+    key: int
+    """Tells the list of names that it chose from."""
+    names: Mapping[str, float]
+    """The likeliest, each with its probability."""
+    asked: Sequence[str]
+    """Those of them that the user or a starter list gave."""
+    may_rename: bool
+    """False under a closed list of labels."""
+
+
 class Mask:
     """One 2D detection. `pixels` covers the whole image, at any resolution; only its bounding box is stored.
 
     `replaces` is an earlier mask of the same view with the same pixels, to which this one gives a better name.
     """
 
-    __slots__ = ("crop", "label", "left", "replaces", "score", "shape", "top")
+    __slots__ = ("crop", "label", "left", "photo", "replaces", "score", "shape", "top")
 
     def __init__(self, label: str, score: float, pixels: Array, replaces: Mask | None = None) -> None:
         self.replaces = replaces
+        self.photo: Crop | None = None
         pixels = np.asarray(pixels, dtype=bool)
         self.label, self.score, self.shape = normalize_label(label), float(score), pixels.shape
         if pixels.ndim != 2 or not pixels.size:

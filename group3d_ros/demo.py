@@ -33,6 +33,7 @@ from group3d.store.writer import MapWriter
 from group3d.types import SceneObject
 from group3d_ros.player import TOPICS, Player, scene_object
 from group3d_ros.srv import MapFile
+from group3d_ros.threads.hysteresis import HOLD_S
 
 _CONFIG = Path(__file__).resolve().parents[1] / "config"
 _SAMPLE_STEP = 3
@@ -152,10 +153,12 @@ def demo(
         saving = saver.call_async(MapFile.Request(name="map"))
         if not (player.spin_until(saving.done, 120) and saving.result().success):
             raise Group3DError(saving.result().message if saving.done() else "the node did not save its map")
+        scene = SceneMap.load(out / "map.g3d")
+        player.spin_until(lambda: len(player.map.objects) == len(scene.update()), 2 * HOLD_S)
         objects = [scene_object(message) for message in player.map.objects]
-        write_objects(out / "objects.json", objects, player.map.header.frame_id)
-        views, groups = SceneMap.load(out / "map.g3d").thumbnail_views(), {m.label: m.group for m in player.map.objects}
-        write_file(out / "map.png", floor_plan(views, objects, groups, title))
+        groups = {message.label: message.group for message in player.map.objects}
+        write_objects(out / "objects.json", scene.snapshot())
+        write_file(out / "map.png", floor_plan(scene.thumbnail_views(), objects, groups, title))
         print_objects(objects)
         print(f"{len(objects)} objects from {player.counts['mapped']} keyframes ({player.counts['skipped']} skipped)")
         print(f"Wrote {out / 'objects.json'}, {out / 'map.g3d'} and {out / 'map.png'}")

@@ -29,7 +29,7 @@ from group3d_ros.outputs.publishers import Publishers
 from group3d_ros.parameters import Parameters
 from group3d_ros.status import Status
 from group3d_ros.storage import Storage
-from group3d_ros.threads.commands import AddLabels, Command, Reconfigure
+from group3d_ros.threads.commands import Command, Reconfigure
 from group3d_ros.threads.pipeline import Pipeline
 
 
@@ -103,10 +103,9 @@ class Mapper:
         if self._cameras:
             self._cameras.configure(config)
 
-    def add_labels(self, labels: Sequence[str]) -> None:
-        """Raises InputError for an unusable name, and does not wait for the models."""
-        names = checked_labels(labels, len(self._detector.perception.names), self._detector.map.config)
-        self.pipeline.send(AddLabels(names)).add_done_callback(self._report_failure)
+    def checked_labels(self, labels: Sequence[str]) -> list[str]:
+        """Raises InputError for an unusable name, without waiting for the models."""
+        return checked_labels(labels, len(self._detector.perception.names), self._detector.map.config)
 
     def _report_failure(self, done: Future[str]) -> None:
         if error := done.exception():
@@ -122,7 +121,10 @@ class Mapper:
         stages_s = self.pipeline.perception.stage_s | {"merge": self.pipeline.map.merge_s}
         return {
             "backlog": self.pipeline.backlog,
+            "unjudged_crops": self.pipeline.map.unjudged_crops,
+            "masks_without_depth": self._detector.map.masks_without_depth.total(),
             "objects": len(self.pipeline.map.snapshot.objects),
+            "candidates": len(self.pipeline.map.snapshot.candidates),
             "map_keyframes": len(self._detector.map),
             **{f"{stage}_ms": round(1000 * seconds) for stage, seconds in stages_s.items()},
             "memory_mb": psutil.Process().memory_info().rss // 10**6,

@@ -101,4 +101,4 @@ class Player(Node):  # type: ignore[misc]
     def caught_up(self) -> Callable[[], bool]:
         """A test of whether the node has mapped all that was sent until now."""
         fresh = self._reports + 2
-        return lambda: self._reports >= fresh and self.counts["backlog"] == 0
+        return lambda: self._reports >= fresh and self.counts["backlog"] == self.counts["unjudged_crops"] == 0

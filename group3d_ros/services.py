@@ -12,13 +12,13 @@ from std_srvs.srv import Trigger
 
 from group3d.errors import first_line
 from group3d_ros.srv import AddLabels, MapFile, Query
-from group3d_ros.threads.commands import Command, Load, Reset, Save
+from group3d_ros.threads import commands
 
 if TYPE_CHECKING:
     from group3d_ros.mapper import Mapper
 
 
-async def _done(mapper: Mapper, command: Command) -> str:
+async def _done(mapper: Mapper, command: commands.Command) -> str:
     executor, answer = mapper.node.executor, mapper.pipeline.send(command)
     answered = Future(executor=executor)
     answer.add_done_callback(lambda _: (answered.set_result(None), executor.wake()))
@@ -36,22 +36,26 @@ async def _query(mapper: Mapper, request: Any, response: Any) -> str:
 
 
 async def _add_labels(mapper: Mapper, request: Any, response: Any) -> str:
-    mapper.add_labels(list(request.labels))
-    return ""
+    if not (names := mapper.checked_labels(list(request.labels))):
+        return ""
+    await _done(mapper, commands.AddLabels(names))
+    return await _done(mapper, commands.Search(names))  # the new masks' crops have no opinion before this
 
 
 async def _save_map(mapper: Mapper, request: Any, response: Any) -> str:
-    return await _done(mapper, Save(mapper.storage.named(request.name)))
+    return await _done(mapper, commands.Save(mapper.storage.named(request.name)))
 
 
 async def _load_map(mapper: Mapper, request: Any, response: Any) -> str:
-    message = await _done(mapper, Load(mapper.storage, mapper.storage.named(request.name), mapper.pipeline.map.config))
+    message = await _done(
+        mapper, commands.Load(mapper.storage, mapper.storage.named(request.name), mapper.pipeline.map.config)
+    )
     mapper.show_settings()
     return message
 
 
 async def _reset(mapper: Mapper, request: Any, response: Any) -> str:
-    return await _done(mapper, Reset())
+    return await _done(mapper, commands.Reset())
 
 
 def offer(node: Node, current: Callable[[], Mapper | None]) -> None:

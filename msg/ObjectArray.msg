@@ -1,4 +1,4 @@
-# The whole map, best score first.
+# The confirmed objects or the candidates, best score first.
 
 std_msgs/Header header
 Object[] objects

@@ -2,8 +2,9 @@
 
 import time
 
+import cv2
 import numpy as np
-from rooms import COLORS
+from rooms import COLORS, WALL
 from scipy import ndimage
 
 from group3d import Mask
@@ -52,3 +53,27 @@ class ScriptedProposer:
     def propose(self, rgb, close_up):
         self.asked.append((rgb, close_up))
         return self.answer(rgb, close_up)
+
+
+class PaintAppearance:
+    """Sees a crop's colour within its mask. `hues` gives the colour that each name stands for."""
+
+    name, logit_scale = "paint", 15.0
+
+    def __init__(self, hues=COLORS):
+        self.hues, self.embedded = hues, 0
+
+    def embed_images(self, images, coverages):
+        self.embedded += len(images)
+        means = [
+            np.average(cv2.resize(rgb, coverage.shape).reshape(-1, 3), 0, (coverage.ravel() / 255) ** 4 + 1e-9)
+            for rgb, coverage in zip(images, coverages, strict=True)
+        ]
+        return np.array([self._vector(mean) for mean in means])
+
+    def embed_names(self, names):
+        hues = {"wall": WALL, **self.hues}
+        return np.array([self._vector(hues[name]) if name in hues else np.zeros(8) for name in names])
+
+    def _vector(self, color):
+        return np.eye(8)[int(np.dot(np.greater(color, 125), (1, 2, 4)))]

@@ -116,6 +116,10 @@ def mapped(recording, groups=GROUPS, **settings):
     return scene
 
 
+def everything(scene):
+    return scene.update() + scene.candidates()
+
+
 def objects_from(recording, views):
     """The map of these views, which were read back from somewhere, with the recording's masks."""
     return mapped(

@@ -37,6 +37,14 @@ def owl(kind):
     return getattr(tf, f"{kind}ForObjectDetection")(config), _tokenizer()
 
 
+def appearance(kind):
+    config = getattr(tf, f"{kind}Config")(
+        text_config={**SMALL, "vocab_size": 1100, "bos_token_id": 101, "eos_token_id": 102, "pad_token_id": 0},
+        vision_config={**SMALL, "image_size": 64, "patch_size": 16},
+    )
+    return getattr(tf, f"{kind}Model")(config), _tokenizer(), getattr(tf, f"{kind}ImageProcessor")()
+
+
 def grounding_dino():
     config = tf.GroundingDinoConfig(
         backbone_config=tf.SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, out_indices=[2, 3, 4]),

@@ -71,7 +71,7 @@ def evaluate(
     files: Annotated[list[Path], typer.Argument(help="TRUTH.json OBJECTS.json, once for each scene.")],
     as_json: options.Json = False,
 ) -> None:
-    """Score objects against the truth: average precision of aligned and oriented boxes at IoU 0.25 and 0.50."""
+    """Score objects against the truth: average precision with the candidates, and precision, recall and F1 without."""
     import json
 
     from rich.console import Console
@@ -82,17 +82,19 @@ def evaluate(
 
     if len(files) % 2:
         raise InputError("the files do not pair up; give TRUTH.json OBJECTS.json for each scene")
-    boxes = list(map(evaluation.read_boxes, files))
-    by_class = evaluation.evaluate(list(zip(boxes[::2], boxes[1::2], strict=True)))
+    scenes = list(zip(map(evaluation.read_boxes, files[::2]), map(evaluation.read_lists, files[1::2]), strict=True))
+    by_class = evaluation.evaluate([(truth, objects + candidates) for truth, (objects, candidates) in scenes])
+    listed = evaluation.list_scores([(truth, objects) for truth, (objects, _) in scenes])
     means = evaluation.mean_ap(by_class)
     if as_json:
-        print(json.dumps({"mean": means, "classes": by_class}, indent=1))
+        print(json.dumps({"mean": means, "list": listed, "classes": by_class}, indent=1))
         return
     table = Table("class", *(Column(metric, justify="right") for metric in means), box=None)
     for label in by_class["mAP25"]:
         table.add_row(Text(label), *(f"{column[label]:.1f}" for column in by_class.values()))
     table.add_row("mean", *(f"{value:.1f}" for value in means.values()), style="bold")
     Console().print(table)
+    print("The confirmed objects: " + ", ".join(f"{name} {value:.1f}" for name, value in listed.items()))
 
 
 def main() -> None:

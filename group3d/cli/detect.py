@@ -94,16 +94,20 @@ class _Job:
     def write_results(self, out: Path) -> None:
         scene, objects = self._scene, self._detector.update()
         self._save()
-        write_objects(out / "objects.json", objects, scene.frame)
+        write_objects(out / "objects.json", scene.snapshot())
         plan = floor_plan(scene.thumbnail_views(), objects, scene.snapshot().groups, self._recording.title)
         write_file(out / "map.png", plan)
         for cause in self.skipped.causes:
             logger.warning("skipped %s", cause)
+        if unplaced := scene.masks_without_depth:
+            counts = ", ".join(f"{label} {count}" for label, count in unplaced.most_common(_MAX_WARNINGS))
+            logger.info("%d masks had too little depth to be placed, most of them: %s", unplaced.total(), counts)
         if not objects:
-            logger.warning("no object was found; check the labels, and that map.png shows a sound room")
+            logger.warning("no object was found; check the labels, min_score, and that map.png shows a sound room")
         print_objects(objects)
         redundant = f", {count} that showed nothing new" if (count := self.used - scene.views_added) else ""
         print(f"{len(objects)} objects from {scene.views_added} views ({self.skipped.total} skipped{redundant})")
+        print(f"{len(scene.candidates())} candidates score under min_score, {scene.config.least_score:g}")
         print(f"Wrote {out / 'objects.json'}, {out / 'map.g3d'} and {out / 'map.png'}")
 
     def _save(self) -> None:

@@ -44,7 +44,7 @@ class NodeConfig(Config):
 
 
 LIVE_MAP_SETTINGS = frozenset(
-    "pin_pairs forbid_pairs gate min_views max_keyframes robot_radius_m approach_gap_m".split()
+    "pin_pairs forbid_pairs gate min_score min_views max_keyframes robot_radius_m approach_gap_m".split()
 )
 LIVE_SETTINGS = LIVE_MAP_SETTINGS | frozenset(
     "keyframe_distance_m keyframe_angle_deg keyframe_period_s support_rate_hz max_skew_s queue_size update_period_s "

@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field
 from group3d.config.fields import Names, Pairs, Settings, words
 
 FusionStep = Literal[
-    "linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "sightings", "duplicates", "changes"
-]
-PerceptionStep = Literal["novelty", "revisit", "unexplained", "contested"]
+    "smears", "rows", "linkage", "veto", "votes", "islands", "yaw", "floor", "hidden", "corners", "legs", "sightings",
+    "duplicates", "changes",
+]  # fmt: skip
+PerceptionStep = Literal["novelty", "revisit", "catalogue", "unexplained", "contested", "unclear"]
 
 
 class MapSettings(Settings):
@@ -28,8 +29,9 @@ class MapSettings(Settings):
         ("wall", "floor", "ceiling", "person", "man", "woman", "child", "boy", "girl", "human"),
         description="Names that never become objects, unless `labels` or `extra_labels` has them",
     )
+    min_score: float = Field(0.5, ge=0, le=1, description="The score that confirms an object. The rest are candidates")
     min_views: int = Field(
-        2, ge=1, le=1000, description="Sightings an object needs, once that many views have faced it"
+        2, ge=1, le=1000, description="Viewpoints that must detect even a candidate, once that many have faced it"
     )
     max_keyframes: int = Field(1500, ge=8, le=20_000, description="The memory budget")
     robot_radius_m: float = Field(0.3, ge=0, le=1.5, description="The room that an approach pose needs around it")
@@ -41,3 +43,8 @@ class MapSettings(Settings):
     def uses(self, step: FusionStep | PerceptionStep) -> bool:
         """The paper's method has none of these steps."""
         return self.method == "default" and step not in self.ablate
+
+    @property
+    def least_score(self) -> float:
+        """The paper's method publishes all that it finds."""
+        return self.min_score if self.method == "default" else 0.0

@@ -14,8 +14,14 @@ PROFILES = {
         "proposer": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct",
         "segmenter": "google/owlvit-base-patch32",
         "starter": "indoor",
+        "appearance_model": "google/siglip2-base-patch16-224",
     },
-    "full": {"proposer": "Qwen/Qwen3-VL-8B-Instruct", "segmenter": "facebook/sam3", "starter": "none"},
+    "full": {
+        "proposer": "Qwen/Qwen3-VL-8B-Instruct",
+        "segmenter": "facebook/sam3",
+        "starter": "none",
+        "appearance_model": "google/siglip2-base-patch16-224",
+    },
 }
 
 
@@ -29,6 +35,10 @@ class ModelSettings(Settings):
     proposer: str = Field("auto", description="Names things: a hub name, a folder, `server` or `none`")
     segmenter: str = Field("auto", description="SAM 3, OWL-ViT, OWLv2 or Grounding DINO: a hub name or a folder")
     mask_model: str = Field("facebook/sam2.1-hiera-tiny", description="The SAM 2 that turns boxes into masks")
+    appearance_model: str = Field(
+        "auto",
+        description="A SigLIP or CLIP that checks and names objects, or `none`, as `auto` is with `--masks`",
+    )
     text_model: str = Field("google/owlvit-base-patch32", description="The OWL-ViT that groups names not in the table")
     query_model: str = Field(
         "sentence-transformers/all-MiniLM-L6-v2", description="The sentence encoder for queries that are no plain name"
@@ -43,7 +53,9 @@ class ModelSettings(Settings):
 
     labels: Names = Field((), max_length=MAX_NAMES, description="A closed list: look for these only, and load no LLM")
     extra_labels: Names = Field((), max_length=MAX_NAMES, description="Names to look for besides all others")
-    starter: Literal["auto", "indoor", "none"] = Field("auto", description="The shipped list of names to start from")
+    starter: Literal["auto", "indoor", "office", "lab", "warehouse", "none"] = Field(
+        "auto", description="The shipped list of names to start from"
+    )
     names_per_view: int = Field(5, ge=1, le=20, description="The most names that the proposer gives for one image")
     revisit_views: int = Field(128, ge=1, le=10_000, description="Recent keyframes that a new name is looked for in")
 
@@ -54,11 +66,11 @@ class ModelSettings(Settings):
             raise ValueError("give http(s)://HOST/PATH with no password or query; the key goes in GROUP3D_API_KEY")
         return url
 
-    def choice(self, role: Literal["proposer", "segmenter", "starter"]) -> str:
+    def choice(self, role: Literal["proposer", "segmenter", "starter", "appearance_model"]) -> str:
         """The setting `role`, with `auto` resolved."""
         value: str = getattr(self, role)
         if value != "auto":
             return value
-        if self.labels and role != "segmenter":
+        if self.labels and role in ("proposer", "starter"):
             return "none"
         return "server" if role == "proposer" and self.server_url else PROFILES[self.profile][role]

@@ -42,7 +42,7 @@ def aligned_boxes(scene: SceneMap, truth_T_camera: Mapping[str, Array | None]) -
     rotated_T_map[:3, :3] = Rotation.from_euler("z", yaw).as_matrix()
     scene.correct_poses(dict(zip(names, rotated_T_map @ path, strict=True)))
     tilt, boxes = rotation @ rotated_T_map[:3, :3].T, []
-    for item in scene.update():
+    for item in scene.update() + scene.candidates():
         center, middle = scale * np.array([item.center, np.add(item.min, item.max) / 2]) @ tilt.T + translation
         half = scale * np.subtract(item.max, item.min) / 2
         moved = {"center": center, "size": np.multiply(scale, item.size), "min": middle - half, "max": middle + half}

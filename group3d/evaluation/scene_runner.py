@@ -94,7 +94,7 @@ class SceneRunner:
         detector = Detector(self._config, self._models, groups, masks=recorded, reconstructor=self._reconstructor)
         used, scene = _map_views(detector, self._lazy_views(scan, recording, names)), detector.map
         if recording.has_poses:
-            objects, scale = list(map(as_box, scene.update())), 1.0
+            objects, scale = list(map(as_box, scene.update() + scene.candidates())), 1.0
         else:
             objects, scale = aligned_boxes(
                 scene, {s.name: s.world_T_camera for s in self._lazy_views(scan, posed, names)}

@@ -1,9 +1,9 @@
-"""Mean average precision of 3D boxes: VOC all-point, pooled over the scenes, averaged over the truth's labels."""
+"""3D boxes against the truth, pooled over scenes: as a ranking (VOC all-point mAP), and as a plain list."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
 from typing import Annotated
 
@@ -28,6 +28,12 @@ BROADER = {
     "potted plant": "plant",
     "bin": "trash can",
     "floor lamp": "lamp",
+    "cushion": "pillow",
+    "painting": "picture",
+    "poster": "picture",
+    "stove": "cooktop",
+    "carpet": "rug",
+    "mug": "cup",
 }
 
 
@@ -47,15 +53,21 @@ class Box(BaseModel):
 
 class _Objects(BaseModel):
     objects: list[Box]
+    candidates: list[Box] = []
 
 
 Boxes = Sequence[Box | SceneObject]
 
 
-def read_boxes(path: str | PathLike[str]) -> list[Box]:
+def read_lists(path: str | PathLike[str]) -> tuple[list[Box], list[Box]]:
+    """The objects and the candidates."""
     schema: TypeAdapter[list[Box] | _Objects] = TypeAdapter(list[Box] | _Objects)
     boxes = read_json(path, schema, "objects.json, or a list of objects with label, min and max")
-    return boxes if isinstance(boxes, list) else boxes.objects
+    return (boxes, []) if isinstance(boxes, list) else (boxes.objects, boxes.candidates)
+
+
+def read_boxes(path: str | PathLike[str]) -> list[Box]:
+    return read_lists(path)[0]
 
 
 def _prisms(boxes: Boxes, oriented: bool) -> tuple[Array, Array]:
@@ -99,22 +111,54 @@ def _hits(truth: Boxes, found: Boxes, labels: list[str]) -> Array:
     return hits
 
 
-def evaluate(
-    scenes: Sequence[tuple[Boxes, Boxes]], broader: Mapping[str, str] = BROADER
-) -> dict[str, dict[str, float]]:
-    """For each metric, the average precision in percent of each class. `scenes` holds (truth, detections)."""
-    counts = Counter(box.label for truth, _ in scenes for box in truth)
-    if not counts:
+def counted_as(label: str, known: Collection[str], broader: Mapping[str, str]) -> str:
+    """The truth's label that a detection's stands for: itself, its broader name or what it ends in. Else empty."""
+    endings = (label.split(" ", start)[-1] for start in range(1, label.count(" ") + 1))
+    return next((name for name in (label, broader.get(label, ""), *endings) if name in known), "")
+
+
+def _true_counts(scenes: Sequence[tuple[Boxes, Boxes]]) -> Counter[str]:
+    if not (counts := Counter(box.label for truth, _ in scenes for box in truth)):
         raise InputError("the truth holds no object; give the truth file first, then objects.json")
-    verdicts: dict[str, list[tuple[float, Array]]] = defaultdict(list)
+    return counts
+
+
+def verdicts(truth: Boxes, found: Boxes) -> list[bool | None]:
+    """Whether each detection, best first, is right at an IoU of 0.25. None if the truth has no thing of its kind."""
+    known = {box.label for box in truth}
+    labels = [counted_as(box.label, known, BROADER) for box in found]
+    return [bool(hits[0]) if label else None for label, hits in zip(labels, _hits(truth, found, labels), strict=True)]
+
+
+def list_scores(scenes: Sequence[tuple[Boxes, Boxes]]) -> dict[str, float]:
+    """Precision, recall and F1 in percent, of the detections as a plain list."""
+    true, counts = _true_counts(scenes).total(), Counter[bool | None]()
+    for truth, found in scenes:
+        counts.update(verdicts(truth, sorted(found, key=lambda box: -box.score)))
+    right, listed = counts[True], counts[True] + counts[False]
+    shares = {"precision": right / max(listed, 1), "recall": right / true, "F1": 2 * right / (listed + true)}
+    return {name: 100 * share for name, share in shares.items()}
+
+
+def evaluate(
+    scenes: Sequence[tuple[Boxes, Boxes]], broader: Mapping[str, str] | None = None
+) -> dict[str, dict[str, float]]:
+    """For each metric, the average precision in percent of each class. `scenes` holds (truth, detections).
+
+    A benchmark gives its own `broader` names, and then no other label counts.
+    """
+    counts, judged = _true_counts(scenes), defaultdict[str, list[tuple[float, Array]]](list)
     for truth, found in scenes:
         found = sorted(found, key=lambda box: -box.score)
-        labels = [box.label if box.label in counts else broader.get(box.label, "") for box in found]
+        if broader is None:
+            labels = [counted_as(box.label, counts, BROADER) for box in found]
+        else:
+            labels = [box.label if box.label in counts else broader.get(box.label, "") for box in found]
         for box, label, hit in zip(found, labels, _hits(truth, found, labels), strict=True):
-            verdicts[label].append((box.score, hit))
+            judged[label].append((box.score, hit))
     table: dict[str, dict[str, float]] = {metric: {} for metric in METRICS}
     for label, count in sorted(counts.items()):
-        hits = np.reshape([hit for _, hit in sorted(verdicts[label], key=lambda v: -v[0])], (-1, len(METRICS)))
+        hits = np.reshape([hit for _, hit in sorted(judged[label], key=lambda v: -v[0])], (-1, len(METRICS)))
         precision = hits.cumsum(0) / np.arange(1, len(hits) + 1)[:, None]
         for metric, area in zip(METRICS, (np.maximum.accumulate(precision[::-1])[::-1] * hits).sum(0), strict=True):
             table[metric][label] = 100 * float(area) / count

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from group3d.fusion.cluster_index import ClusterIndex
+from group3d.fusion.objects import Cluster
+from group3d.memory.crops import Crops
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
@@ -31,18 +32,19 @@ def surplus(cameras_m: Array, max_keyframes: int) -> tuple[Array, int]:
 
 
 def survivors(
-    crowd: Array, count: int, cluster_index: ClusterIndex, keyframes: Keyframes, fragments: Fragments, needed: int
-) -> tuple[Array, Array] | None:
-    """The keyframes and fragments to keep, or None if all are needed. Each object's first sighting is handed down."""
-    sightings = [cluster.views for cluster in cluster_index.published()]
-    if not (dropped := redundant_keyframes(keyframes.map_T_camera.array, crowd, count, sightings, needed)):
-        return None
-    stays, kept = ~np.isin(np.arange(len(keyframes)), dropped), [np.zeros(0, int)]
-    # What was seen through goes for good, as the views that saw through it may go too.
-    for cluster in (cluster for cluster in cluster_index.clusters.values() if not cluster.gone):
-        kept.append(own := cluster.current[stays[fragments.keyframe[cluster.current]]])
+    dropped: Collection[int], clusters: Iterable[Cluster], keyframes: Keyframes, fragments: Fragments, crops: Crops
+) -> tuple[Array, Array]:
+    """The keyframes and fragments to keep. Each object's first sighting and its crops are handed down."""
+    stays, kept = ~np.isin(np.arange(len(keyframes)), list(dropped)), [np.zeros(0, int)]
+    # What has gone goes for good, as the views that show its absence may go too.
+    for cluster in (cluster for cluster in clusters if not cluster.gone and not cluster.vanished):
+        remains = stays[fragments.keyframe[cluster.current]]
+        kept.append(own := cluster.current[remains])
         if len(own):
-            fragments.first_seen_ns[own[fragments.keyframe[own].argmin()]] = cluster.seen_ns[0]
+            heir = own[fragments.keyframe[own].argmin()]
+            fragments.first_seen_ns[heir] = cluster.seen_ns[0]
+            for fragment_id in fragments.id[cluster.current[~remains]].tolist():
+                crops.hand_down(fragment_id, int(fragments.id[heir]))
     return np.flatnonzero(stays), np.sort(np.concatenate(kept))
 
 

@@ -1,48 +1,38 @@
-"""The map's clusters by place, which of them are published, and under which ids."""
+"""The map's clusters by place, the objects that they are published as, and their ids."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from group3d.fusion.confirmation.rivals import Contender, against_rivals, sameness
 from group3d.fusion.objects import Cluster
 from group3d.geometry.boxes import aligned_overlap
 from group3d.memory.append_only import AppendOnlyTensor
 from group3d.types import Array, SceneObject
 
-SAME_GROUP_IOU = 0.3
-PART_WITHIN = 0.7
-PART_VIEWS = 1 / 3
-OTHER_GROUP_IOU = 0.5
-OTHER_GROUP_SCORE = 0.2
-
-
-def _repeats(these: Array, others: Array) -> Array:
-    """Which of `these` are a weaker copy of one of `others`. Rows hold min, max, score, views and gate."""
-    iou, within = aligned_overlap(these[:, :6].reshape(-1, 2, 3), others[:, :6].reshape(-1, 2, 3))
-    (score, views, gate), (their_score, their_views, their_gate) = these.T[6:, :, None], others.T[6:]
-    part = (within > PART_WITHIN) & (views < PART_VIEWS * their_views)
-    in_group = (gate == their_gate) & (score < their_score) & ((iou > SAME_GROUP_IOU) | part)
-    # Across groups the weaker name is often the right one, so only a far weaker one gives way.
-    return np.asarray((in_group | (iou > OTHER_GROUP_IOU) & (score < OTHER_GROUP_SCORE * their_score)).any(1))
+_BATCH_CLUSTERS = 256
 
 
 class ClusterIndex:
     """Each cluster has a slot in two tables, so that finding those near a change takes no Python loop."""
 
-    def __init__(self, drop_repeats: bool) -> None:
-        self._drop_repeats = drop_repeats
+    def __init__(self, weighs_rivals: bool) -> None:
+        self._weighs_rivals = weighs_rivals
         self.clusters: dict[int, Cluster] = {}
         self.spheres_m = AppendOnlyTensor(torch.float64, 4)
-        self._rows = AppendOnlyTensor(torch.float64, 9)
+        self._extents_m = AppendOnlyTensor(torch.float64, 2, 3)
         self._slots: dict[Cluster, int] = {}
         self._free: list[int] = []
-        self._drafts: dict[int, SceneObject] = {}
+        self._contenders: dict[int, Contender] = {}
         self._published: dict[int, SceneObject] = {}
-        self._disturbed: list[Array] = []
+        self._rivals: defaultdict[int, dict[int, float]] = defaultdict(dict)
+        """Each slot's, with their sameness."""
+        self._disturbed: set[int] = set()
 
     def remove(self, clusters: Iterable[Cluster]) -> None:
         for cluster in clusters:
@@ -53,10 +43,10 @@ class ClusterIndex:
             self._free.append(slot)
 
     def put(self, cluster: Cluster, draft: SceneObject | None, gate: int) -> None:
-        """Enter a new or changed cluster with the object that it would be published as."""
+        """Enter a new or changed cluster with the object that it would be if it had no rival."""
         if cluster not in self._slots:
             if not self._free:
-                self._rows.extend(np.full((1, 9), np.nan))
+                self._extents_m.extend(np.full((1, 2, 3), np.nan))
                 self._free.append(self.spheres_m.extend(np.full((1, 4), np.nan)))
             self._slots[cluster] = self._free.pop()
         slot = self._slots[cluster]
@@ -65,41 +55,71 @@ class ClusterIndex:
         if cluster.visibility:
             self.spheres_m.array[slot] = cluster.visibility.sphere_m
         if draft:
-            self._drafts[slot] = draft
-            self._rows.array[slot] = *draft.min, *draft.max, draft.score, draft.views, gate
-            self._disturbed.append(np.array([draft.min, draft.max]))
+            self._contenders[slot] = Contender(cluster, draft, gate)
+            self._extents_m.array[slot] = draft.min, draft.max
 
     def _withdraw(self, slot: int) -> None:
-        if draft := self._drafts.pop(slot, None):
-            self._disturbed.append(np.array([draft.min, draft.max]))
+        if self._contenders.pop(slot, None):
             self._published.pop(slot, None)
-            self._rows.array[slot] = np.nan
+            self._extents_m.array[slot] = np.nan
+            for other in self._rivals.pop(slot, ()):
+                del self._rivals[other][slot]
+                self._disturbed.add(other)
 
-    def publish(self, identify: Callable[[Cluster], int]) -> tuple[SceneObject, ...]:
-        """Judge the objects near a change anew, and return all objects, best first."""
-        slots = self._touching(self._disturbed)
-        self._disturbed, due = [], []
-        for batch in np.split(slots, range(256, len(slots), 256)):
-            rows = self._rows.array[batch]
-            rivals = self._rows.array[self._touching(rows[:, :6].reshape(-1, 2, 3))]
-            for slot, repeat in zip(batch.tolist(), _repeats(rows, rivals) & self._drop_repeats, strict=True):
-                if repeat:
-                    self._published.pop(slot, None)
-                elif slot not in self._published:
-                    due.append(slot)
-        for slot in sorted(due, key=lambda slot: self.clusters[slot].fragments[0]):  # the first seen gets the older id
-            self._published[slot] = replace(self._drafts[slot], id=identify(self.clusters[slot]))
+    def publish(
+        self, identify: Callable[[Cluster], int], confirmed_ids: Collection[int], min_score: float
+    ) -> tuple[SceneObject, ...]:
+        """Weigh the changed clusters and their rivals anew, and return the objects and the candidates, best first."""
+        new = np.array(sorted(self._contenders.keys() - self._published.keys()), int)
+        for start in range(0, len(new) * self._weighs_rivals, _BATCH_CLUSTERS):
+            for slot, other, same in self._rival_pairs(new[start : start + _BATCH_CLUSTERS]):
+                self._rivals[slot][other] = self._rivals[other][slot] = same
+        slots = self._with_all_rivals((self._disturbed & self._contenders.keys()).union(new.tolist()))
+        self._disturbed, weighed = set(), dict[int, SceneObject]()
+        for slot in sorted(slots, key=lambda slot: self._contenders[slot].rank, reverse=True):
+            rivals = self._rivals[slot].items()
+            likelier = [(weighed[other], same) for other, same in rivals if other in weighed]
+            weaker = [(self._contenders[other].draft, same) for other, same in rivals if other not in weighed]
+            weighed[slot] = against_rivals(self._contenders[slot].draft, likelier, weaker)
+        for slot in (slot for slot, item in weighed.items() if item.score >= min_score):
+            ousted = (other for other in self._rivals[slot] if weighed[other].score < min_score)
+            self._take_over_id(slot, ousted, confirmed_ids)
+        # The first seen gets the older id.
+        for slot in sorted(slots, key=lambda slot: self.clusters[slot].fragments[0]):
+            self._published[slot] = replace(weighed[slot], id=identify(self.clusters[slot]))
         return tuple(sorted(self._published.values(), key=lambda item: (-item.score, item.id)))
 
-    def published(self) -> list[Cluster]:
-        return [self.clusters[slot] for slot in self._published]
+    def _take_over_id(self, slot: int, ousted: Iterable[int], confirmed_ids: Collection[int]) -> None:
+        """When a rival takes a confirmed object's place, the thing keeps its id."""
+        own, rivals = self.clusters[slot], self._rivals[slot]
+        former = [other for other in ousted if self.clusters[other].id in confirmed_ids]
+        if former and own.id not in confirmed_ids:
+            rival = self.clusters[max(former, key=lambda other: (rivals[other], -self.clusters[other].id))]
+            own.id, rival.id = rival.id, own.id
 
-    def _touching(self, boxes: Collection[Array]) -> Array:
-        """The slots of the objects within the bounds of all `boxes`."""
-        if not len(boxes):
-            return np.zeros(0, int)
-        corners, rows = np.asarray(boxes), self._rows.array
-        return np.flatnonzero(((rows[:, :3] <= corners[:, 1].max(0)) & (rows[:, 3:6] >= corners[:, 0].min(0))).all(1))
+    def _with_all_rivals(self, slots: set[int]) -> set[int]:
+        reached = set[int]()
+        while slots:
+            reached |= slots
+            slots = {other for slot in slots for other in self._rivals[slot]} - reached
+        return reached
+
+    def published(self, min_score: float = 0.0) -> list[Cluster]:
+        return [self.clusters[slot] for slot, item in self._published.items() if item.score >= min_score]
+
+    def _rival_pairs(self, slots: Array) -> list[tuple[int, int, float]]:
+        """Each of these with each cluster that may be the same thing, and their sameness."""
+        extents_m, contenders = self._extents_m.array, self._contenders
+        low_m, high_m = extents_m[slots, 0].min(0), extents_m[slots, 1].max(0)
+        near = np.flatnonzero(((extents_m[:, 0] <= high_m) & (extents_m[:, 1] >= low_m)).all(1))
+        iou, _ = aligned_overlap(extents_m[slots, None], extents_m[near])
+        one, other = np.nonzero((iou > 0) & (slots[:, None] != near))
+        pairs = list(zip(slots[one].tolist(), near[other].tolist(), strict=True))
+        if not pairs:
+            return []
+        ranked = [sorted((contenders[a], contenders[b]), key=lambda each: each.rank) for a, b in pairs]
+        same = sameness([(weaker, likelier) for weaker, likelier in ranked]).tolist()
+        return [(*pair, value) for pair, value in zip(pairs, same, strict=True) if value]
 
 
 class Identities:
@@ -107,6 +127,8 @@ class Identities:
 
     def __init__(self) -> None:
         self.next_id = 1
+        self.confirmed: set[int] = set()
+        """As of the last update."""
 
     def fresh(self) -> int:
         self.next_id += 1

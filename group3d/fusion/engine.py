@@ -7,15 +7,20 @@ import numpy as np
 from group3d.config import Config
 from group3d.fusion.changes import Changes
 from group3d.fusion.cluster_index import ClusterIndex, Identities, inherit_ids
+from group3d.fusion.confirmation.best_crops import JUDGED_CROPS, choose_crops, judged_crops
+from group3d.fusion.confirmation.sightings import Detection
+from group3d.fusion.confirmation.viewpoints import Viewpoints
 from group3d.fusion.floor_and_walls import FloorAndWalls
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.method import fusion_method
-from group3d.fusion.objects import Cluster, label_evidence
+from group3d.fusion.objects import Cluster
 from group3d.fusion.overlap import Component, OverlapGraph
 from group3d.fusion.visibility import views_of
 from group3d.fusion.visibility_evidence import observe
+from group3d.memory.crops import Crops
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
+from group3d.memory.records import CropRecord
 from group3d.snapshot import ObjectGeometry
 from group3d.types import Array, SceneObject
 from group3d.vocabulary.scene_vocabulary import Vocabulary
@@ -25,28 +30,38 @@ _BATCH_CLUSTERS = 256  # bounds the working memory of a large update
 
 class Fusion:
     def __init__(
-        self, config: Config, vocabulary: Vocabulary, keyframes: Keyframes, fragments: Fragments, identities: Identities
+        self,
+        config: Config,
+        vocabulary: Vocabulary,
+        keyframes: Keyframes,
+        fragments: Fragments,
+        crops: Crops,
+        identities: Identities,
     ) -> None:
         self._config, self._vocabulary, self._keyframes, self._fragments = config, vocabulary, keyframes, fragments
-        self.method = fusion_method(config)
+        self._crops, self._viewpoints = crops, Viewpoints(keyframes)
+        self.method = fusion_method(config, vocabulary)
         self._floor_and_walls = FloorAndWalls(keyframes)
         self._lifted = LiftedFragments(fragments, keyframes, config.voxel_size_m)
         self._graph = OverlapGraph(self._lifted, keyframes.depth_mm.tensor.device)
         self._changes = Changes(fragments, keyframes, self._lifted, config.max_depth_m)
         self._detects_changes, self._identities = config.uses("changes"), identities
-        self.cluster_index = ClusterIndex(drop_repeats=config.uses("duplicates"))
+        self.cluster_index = ClusterIndex(weighs_rivals=config.uses("duplicates"))
         self._clusters: dict[Component, list[Cluster]] = {}
         self._gates = np.zeros(0, int)
 
     def update(self) -> tuple[SceneObject, ...]:
         new_views = self._floor_and_walls.catch_up()
+        self._viewpoints.catch_up()
         faced = self._observe(new_views)
         renamed = self._fragments.take_renamed()
         dirty = self._dirty_fragments(renamed)
         ended, merged = self._merge(dirty, renamed)
         self.cluster_index.remove(ended)
-        self._describe([cluster for cluster in faced if cluster not in ended] + merged)
-        return self.cluster_index.publish(self._identify)
+        self._describe([cluster for cluster in faced if cluster not in ended] + merged + self._judged())
+        found = self.cluster_index.publish(self._identify, self._identities.confirmed, self._config.least_score)
+        self._identities.confirmed = {item.id for item in found if item.score >= self._config.least_score}
+        return found
 
     def geometry(self) -> dict[int, ObjectGeometry]:
         """Of each published object, by id."""
@@ -58,6 +73,21 @@ class Fusion:
                 cluster.floor_m + origin_m[2],
             )
         return {cluster.id: cluster.geometry for cluster in self.cluster_index.published() if cluster.geometry}
+
+    def crops_to_judge(self) -> list[CropRecord]:
+        """Each cluster's best before any second, and of the most seen first."""
+        clusters = sorted(self.cluster_index.published(), key=lambda cluster: -len(cluster.views))
+        best = [record for rank in range(JUDGED_CROPS) for cluster in clusters for record in cluster.crops[rank:][:1]]
+        in_use = [record for cluster in clusters for record in judged_crops(cluster.crops)]
+        return list({record.id: record for record in best + in_use}.values())
+
+    def _judged(self) -> list[Cluster]:
+        """Those with a crop that has a new opinion."""
+        if not len(judged := self._crops.take_judged()):
+            return []
+        fragments = np.flatnonzero(np.isin(self._fragments.id, judged))
+        components = dict.fromkeys(self._graph.component_of[fragment] for fragment in fragments.tolist())
+        return [cluster for component in components for cluster in self._clusters[component]]
 
     def _identify(self, cluster: Cluster) -> int:
         cluster.id = self._fragments.object_id[cluster.fragments] = cluster.id or self._identities.fresh()
@@ -99,8 +129,10 @@ class Fusion:
             facing_views = cluster.views.union(cluster.visibility.facing_views if cluster.visibility else ())
             cluster.floor_m = self._floor_and_walls.floor_m(np.fromiter(facing_views, int))
             cluster.geometry = None
-            draft = self.method.describe(cluster, self._vocabulary.names, self._keyframes.origin_m)
-            self.cluster_index.put(cluster, draft, self._gates[next(iter(cluster.evidence))])
+            if self._crops and self._config.method == "default":
+                cluster.crops = choose_crops(cluster, self._fragments, self._crops)
+            draft = self.method.describe(cluster, self._viewpoints, self._lifted)
+            self.cluster_index.put(cluster, draft, self._gates[self._fragments.label[cluster.fragments[0]]])
 
     def _regated(self, renamed: Array) -> Array:
         """The fragments of every component that holds a renamed fragment, or a name whose group has changed."""
@@ -145,7 +177,8 @@ class Fusion:
             views = fragments.keyframe[part]
             first_ns = int(fragments.first_seen_ns[whole[fragments.keyframe[whole].argmin()]])
             last_ns = int(self._keyframes.stamp_ns.array[views.max()])
-            evidence = label_evidence(fragments.label[part], fragments.score.array[part], views)
+            labels = map(self._vocabulary.names.__getitem__, fragments.label[part].tolist())
+            detections = list(map(Detection, views.tolist(), labels, fragments.score.array[part].tolist()))
             seen_in, gone = frozenset(views.tolist()), not len(now)
-            clusters.append(Cluster(whole, part, gone, seen_in, (first_ns, last_ns), evidence, shape, visibility))
+            clusters.append(Cluster(whole, part, gone, seen_in, (first_ns, last_ns), detections, shape, visibility))
         return clusters

@@ -6,21 +6,24 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
+from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.overlap import Component
+from group3d.geometry.boxes import aligned_overlap
 from group3d.types import Array
 
 MIN_SIMILARITY = 0.07
-CORE_SIMILARITY = 0.2
+CORE_SIMILARITIES = 0.2, 0.4, 0.6, 0.8  # each for the cores that the one before leaves in dispute
 APART_OVERLAP = 0.3
 VETO_SHARE = 0.1
+DISPUTED_SHARE = 0.4
 
 
-def linkage_clusters(component: Component, voxel_counts: Array, keyframe: Array, veto: bool) -> list[Array]:
-    """Split a component into objects. `voxel_counts` and `keyframe` are indexed by fragment."""
+def linkage_clusters(component: Component, lifted: LiftedFragments, veto: bool) -> list[Array]:
+    """Split a component into objects."""
     fragments, count = component.fragments, len(component.fragments)
     if count == 1:
         return [fragments]
-    sizes, views = voxel_counts[fragments], keyframe[fragments]
+    sizes, views = lifted.voxel_counts[fragments], lifted.fragments.keyframe[fragments]
     a, b = fragments.searchsorted(component.links[:, :2].T)
     shared = np.zeros((count, count))
     shared[a, b] = shared[b, a] = component.links[:, 2]
@@ -30,10 +33,14 @@ def linkage_clusters(component: Component, voxel_counts: Array, keyframe: Array,
 
     # SciPy knows no veto, so a cluster that holds masks seen apart is merged anew from its tight cores.
     a, b = np.nonzero((views[:, None] == views) & (cluster[:, None] == cluster) & veto)
-    apart = (a != b) & (shared[a, b] < APART_OVERLAP * np.minimum(sizes[a], sizes[b]))
+    a, b = a[a != b], b[a != b]
+    windows = lifted.fragments.mask_windows(fragments)
+    # Small things that stand close together share voxels, but no pixels.
+    overlap = np.minimum(shared[a, b] / np.minimum(sizes[a], sizes[b]), aligned_overlap(windows[a], windows[b])[1])
+    apart = overlap < APART_OVERLAP
     if not apart.any():
         return [fragments[cluster == index] for index in np.unique(cluster)]
-    core = fcluster(tree, 1 - CORE_SIMILARITY, "distance") - 1
+    core = _cores(tree, a[apart], b[apart])
     conflicts = np.zeros((core.max() + 1,) * 2)
     np.add.at(conflicts, (core[a[apart]], core[b[apart]]), 1)
     for disputed in np.unique(cluster[a[apart]]):
@@ -43,6 +50,18 @@ def linkage_clusters(component: Component, voxel_counts: Array, keyframe: Array,
         merged = _agglomerate(totals.reshape(len(cores), -1), conflicts[np.ix_(cores, cores)], np.bincount(own))
         cluster[members] = cluster.max() + 1 + merged[own]
     return [fragments[cluster == index] for index in np.unique(cluster)]
+
+
+def _cores(tree: Array, a: Array, b: Array) -> Array:
+    """Each fragment's tight group, in which few pairs were seen apart, as `a` and `b` were."""
+    core, disputed = np.zeros(len(tree) + 1, int), np.ones(len(tree) + 1, bool)
+    for similarity in CORE_SIMILARITIES:
+        finer = core.max() + fcluster(tree, 1 - similarity, "distance")
+        core = np.unique(np.where(disputed, finer, core), return_inverse=True)[1]
+        conflicts = np.bincount(core[a[core[a] == core[b]]], minlength=core.max() + 1)
+        if not (disputed := (conflicts > DISPUTED_SHARE * np.bincount(core))[core]).any():
+            break
+    return core
 
 
 def _agglomerate(totals: Array, conflicts: Array, counts: Array) -> Array:

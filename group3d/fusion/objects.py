@@ -1,45 +1,29 @@
-"""A cluster's label, score and final box."""
+"""A cluster, its final box, and the object that it becomes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
 from group3d.config import Config
+from group3d.fusion.confirmation.confidence import Cues
+from group3d.fusion.confirmation.naming import SeenSize
+from group3d.fusion.confirmation.sightings import Detection
 from group3d.fusion.shapes import Shape
 from group3d.fusion.visibility_evidence import VisibilityEvidence
+from group3d.memory.records import CropRecord
 from group3d.snapshot import ObjectGeometry
 from group3d.types import Array, SceneObject, Vector3
+from group3d.vocabulary.catalogue import UsualSize, usual_size
 
-SUPPORT_SCALE = 3.0
 MIN_SIZE_M = 0.04
-SIGHTING_POWER = 0.5
 CORNER_SHARE = 0.3
-
-
-class Evidence(NamedTuple):
-    strength: float
-    """Mean score x (1 - exp(-N / 3)) over the N fragments with the label."""
-    views: int
-
-
-def label_evidence(labels: Array, scores: Array, keyframes: Array) -> dict[int, Evidence]:
-    """The paper's evidence for each label among one cluster's fragments."""
-    votes: dict[int, list[tuple[float, int]]] = {}
-    for label, score, keyframe in zip(labels.tolist(), scores.tolist(), keyframes.tolist(), strict=True):
-        votes.setdefault(label, []).append((score, keyframe))
-    return {
-        label: Evidence(
-            sum(score for score, _ in cast) / len(cast) * (1 - math.exp(-len(cast) / SUPPORT_SCALE)),
-            len({keyframe for _, keyframe in cast}),
-        )
-        for label, cast in votes.items()
-    }
+STANDING_HEIGHTS = 0.8, 1.15  # of the least and the most usual
+STANDING_DEPTH_M = 0.45
 
 
 @dataclass(eq=False)
@@ -53,7 +37,7 @@ class Cluster:
     views: frozenset[int]
     seen_ns: tuple[int, int]
     """The first and the last sighting."""
-    evidence: dict[int, Evidence]
+    detections: list[Detection]
     shape: Shape
     visibility: VisibilityEvidence | None
     """None under the paper's method."""
@@ -62,15 +46,17 @@ class Cluster:
     floor_m: float = math.nan
     """The height of the floor around it."""
     geometry: ObjectGeometry | None = None
+    crops: list[CropRecord] = field(default_factory=list)
+    """Best first."""
+    vanished: bool = False
+    """It is flat, so depth cannot tell, but the detector no longer finds it."""
+    cues: Cues | None = None
 
-
-def _scores(cluster: Cluster, unoccluded_views: int) -> dict[int, float]:
-    """Each label's evidence, discounted by the views that could have given that label and did not. Best first."""
-    scores = {
-        label: evidence.strength * ((evidence.views / unoccluded_views) ** SIGHTING_POWER if unoccluded_views else 1)
-        for label, evidence in cluster.evidence.items()
-    }
-    return dict(sorted(scores.items(), key=lambda item: -item[1]))
+    @property
+    def seen_size(self) -> SeenSize:
+        low_m, high_m = self.shape.box_m
+        length_m, width_m, height_m = (high_m - low_m).tolist()
+        return SeenSize(max(length_m, width_m), height_m, float(high_m[2] + self.shape.anchor_m[2] - self.floor_m))
 
 
 def _stands_on(floor_m: float, box_m: Array) -> bool:
@@ -79,7 +65,14 @@ def _stands_on(floor_m: float, box_m: Array) -> bool:
     return bool(-min(0.15, height_m) < gap_m < min(0.6, 0.1 + 0.5 * height_m))
 
 
-def completed_boxes(cluster: Cluster, visibility: VisibilityEvidence, config: Config) -> tuple[Array, Array]:
+def _usually_stands(usual: UsualSize, top_m: float) -> bool:
+    least_m, most_m = np.multiply(usual.height_m, STANDING_HEIGHTS)
+    return usual.stands_on_floor and least_m < top_m < most_m
+
+
+def completed_boxes(
+    cluster: Cluster, label: str, visibility: VisibilityEvidence, config: Config
+) -> tuple[Array, Array]:
     """The box and the aligned extent, carried down to the floor and back to the wall."""
     shape = cluster.shape
     box_m, extent_m = shape.box_m.copy(), shape.extent_m.copy()
@@ -91,6 +84,12 @@ def completed_boxes(cluster: Cluster, visibility: VisibilityEvidence, config: Co
     if "hidden" not in config.ablate and (hidden_m := visibility.hidden_depth_m(shape)):
         box_m[visibility.back_side, visibility.back_axis] += hidden_m if visibility.back_side else -hidden_m
         towards_hull = 1.0
+    if config.uses("legs") and (usual := usual_size(label)) and _usually_stands(usual, cluster.seen_size.top_m):
+        # Of a chair at a table only the back may show. On which side the rest lies is unknown.
+        box_m[0, 2] = extent_m[0, 2] = floor_m
+        lack_m = np.maximum(0, min(usual.width_m[0], STANDING_DEPTH_M) - (box_m[1, :2] - box_m[0, :2]))
+        box_m[:, :2] += [-lack_m / 2, lack_m / 2]
+        towards_hull = max(towards_hull, lack_m.max() / STANDING_DEPTH_M)
     xs, ys = zip(*(_rotate(x, y, shape.yaw) for x, y in product(*box_m.T[:2].tolist())), strict=True)
     extent_m[:, :2] += towards_hull * (((min(xs), min(ys)), (max(xs), max(ys))) - extent_m[:, :2])
     return box_m, extent_m
@@ -106,11 +105,10 @@ def _vector(values: Array) -> Vector3:
 
 
 def describe(
-    cluster: Cluster, names: Sequence[str], origin_m: Array, box_m: Array, extent_m: Array, unoccluded_views: int
+    cluster: Cluster, scores: Mapping[str, float], origin_m: Array, box_m: Array, extent_m: Array
 ) -> SceneObject:
-    """The cluster as an object with no id yet. With `unoccluded_views` at 0, its scores are the paper's."""
-    shape, scores = cluster.shape, _scores(cluster, unoccluded_views)
-    labels = {names[label]: round(score, 4) for label, score in scores.items()}
+    """The cluster as an object with no id yet. `scores` are its names', best first."""
+    shape, labels = cluster.shape, {label: round(score, 4) for label, score in scores.items()}
     label, anchor_m = next(iter(labels)), origin_m + shape.anchor_m
     x, y, z = (box_m[0] + box_m[1]) / 2
     padding_m = np.maximum(0, MIN_SIZE_M - (extent_m[1] - extent_m[0])) / 2

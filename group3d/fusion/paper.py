@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from statistics import fmean
 
 import cv2
 import numpy as np
 import torch
 
 from group3d.config import Config
+from group3d.fusion.confirmation.viewpoints import Viewpoints
 from group3d.fusion.floor_and_walls import FloorAndWalls
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.objects import Cluster, describe
@@ -21,6 +24,7 @@ from group3d.types import Array, SceneObject
 MIN_IOU = 0.01
 MIN_CONTAINMENT = 0.10
 MIN_VIEWS = 4
+SUPPORT_SCALE = 3.0
 OUTLIER_NEIGHBOURS = 20
 OUTLIER_DEVIATIONS = 2.0
 
@@ -73,6 +77,15 @@ def _aligned_shapes(clusters: list[Array], lifted: LiftedFragments) -> list[Shap
     return fit_shapes(anchors_m, kept_points(points_m, torch.cat(keep)), points_m.new_zeros(len(clusters)), 0)
 
 
+def label_evidence(cluster: Cluster) -> dict[str, float]:
+    """Mean score x (1 - exp(-N / 3)) over the N fragments with each label, best first."""
+    scores: dict[str, list[float]] = {}
+    for _, label, score in cluster.detections:
+        scores.setdefault(label, []).append(score)
+    evidence = {label: fmean(own) * (1 - math.exp(-len(own) / SUPPORT_SCALE)) for label, own in scores.items()}
+    return dict(sorted(evidence.items(), key=lambda item: -item[1]))
+
+
 class PaperMethod:
     def __init__(self, config: Config) -> None:
         self.kept_sightings = max(config.min_views, MIN_VIEWS)
@@ -93,7 +106,8 @@ class PaperMethod:
     ) -> Sequence[tuple[Shape, None]]:
         return [(shape, None) for shape in _aligned_shapes(clusters, lifted)]
 
-    def describe(self, cluster: Cluster, names: Sequence[str], origin_m: Array) -> SceneObject | None:
+    def describe(self, cluster: Cluster, viewpoints: Viewpoints, lifted: LiftedFragments) -> SceneObject | None:
         if len(cluster.views) < self.kept_sightings:
             return None
-        return describe(cluster, names, origin_m, cluster.shape.box_m, cluster.shape.extent_m, 0)
+        boxes_m = cluster.shape.box_m, cluster.shape.extent_m
+        return describe(cluster, label_evidence(cluster), lifted.keyframes.origin_m, *boxes_m)

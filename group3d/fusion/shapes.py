@@ -19,6 +19,8 @@ from group3d.types import Array
 CANDIDATES = 1024  # voxels put to the vote, which bounds the cost of a large object
 POINTS = 256
 TRIM = 1
+FLOOR_M = 0.05
+LYING_SHARE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +60,23 @@ def fit_shapes(anchors_m: Array, points_m: Tensor, yaw: Tensor, trim: int) -> li
     return [Shape(a.copy(), y, b.copy(), e.copy(), p.copy()) for a, y, b, e, p in zip(*parts, strict=True)]
 
 
+def _floor_points(points_m: Tensor, kept: Tensor, floors_m: Array) -> Tensor:
+    """The floor that masks take in around and between legs. None of a thing that mostly lies on it."""
+    on_floor = (points_m[:, 2] - on_device(floors_m, points_m)[:, None]).abs() < FLOOR_M
+    return on_floor & ((on_floor & kept).sum(1, keepdim=True) < LYING_SHARE * kept.sum(1, keepdim=True))
+
+
 def voted_shapes(
     clusters: list[Array], lifted: LiftedFragments, floor_and_walls: FloorAndWalls, ablate: Collection[str]
 ) -> list[Shape]:
     """The oriented box of the voxels that the views agree on."""
     anchors_m, points_m = candidate_voxels(clusters, lifted, 0.5)
     if "votes" not in ablate:
-        points_m = kept_points(points_m, agreed(clusters, anchors_m, points_m, lifted.fragments, lifted.keyframes))
+        keep = agreed(clusters, anchors_m, points_m, lifted.fragments, lifted.keyframes)
+        if "smears" not in ablate:
+            floors_m = np.array([floor_and_walls.floor_m(lifted.fragments.keyframe[cluster]) for cluster in clusters])
+            keep &= ~_floor_points(points_m, keep, floors_m - anchors_m[:, 2])
+        points_m = kept_points(points_m, keep)
     if "islands" not in ablate:
         points_m = kept_points(points_m, drop_islands(points_m))
     walls = np.array([floor_and_walls.wall_direction(lifted.fragments.keyframe[cluster]) for cluster in clusters])

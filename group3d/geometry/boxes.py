@@ -67,7 +67,7 @@ def best_yaw(points_m: Tensor, wall_direction: Tensor) -> Tensor:
 
 
 def aligned_overlap(a: Array, b: Array) -> tuple[Array, Array]:
-    """For all pairs of boxes (N x 2 x 3, low and high corner): IoU, and the share of the first within the second."""
-    shared = (np.minimum(a[:, None, 1], b[:, 1]) - np.maximum(a[:, None, 0], b[:, 0])).clip(0).prod(2)
-    volume_a, volume_b = (a[:, 1] - a[:, 0]).prod(1)[:, None] + 1e-12, (b[:, 1] - b[:, 0]).prod(1)
-    return shared / (volume_a + volume_b - shared), shared / volume_a
+    """For pairs of boxes (... x 2 x axes, low and high corner): IoU, and the share of the smaller within the other."""
+    shared = (np.minimum(a[..., 1, :], b[..., 1, :]) - np.maximum(a[..., 0, :], b[..., 0, :])).clip(0).prod(-1)
+    volume_a, volume_b = ((box[..., 1, :] - box[..., 0, :]).prod(-1) + 1e-12 for box in (a, b))
+    return shared / (volume_a + volume_b - shared), shared / np.minimum(volume_a, volume_b)

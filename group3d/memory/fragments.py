@@ -20,6 +20,9 @@ from group3d.types import Array, Mask
 MIN_SAMPLES = 8
 SMALL_SAMPLES = 450  # a small mask is never thinned below this
 SAMPLES_PER_VOXEL = 1.4  # along each image axis
+BULK_RANK = 0.4  # masks leak more onto what is behind than onto what is in front
+REACH_PER_DIAGONAL = 0.5
+REACH_MM = 50
 Sampler = Callable[[Array, Array, float], Array | None]
 
 
@@ -29,7 +32,7 @@ class Fragments:
     def __init__(self, config: Config, keyframes: Keyframes, device: torch.device) -> None:
         self._config, self._keyframes = config, keyframes
         self._table = AppendOnlyTensor(torch.int64, 13)
-        """The columns below, then its id, and its mask's top, left, height and width."""
+        """The columns below, and its mask's top, left, height and width."""
         self.next_id = 0
         self.score = AppendOnlyTensor(torch.float64)
         self.confidence = AppendOnlyTensor(torch.float64)
@@ -38,8 +41,10 @@ class Fragments:
         """Column, row and depth in millimetres."""
         self.mask_bits = AppendOnlyTensor(torch.uint8, device=device)
         """Images on the keyframe's depth grid, each bit of which is one fragment's mask."""
+        self.best_score: dict[int, float] = {}
+        """Of each keyframe that has a fragment."""
         self._renamed: list[int] = []
-        """Fragments whose label changed since fusion last looked."""
+        """Fragments whose label, or whose keyframe's best score, changed since fusion last looked."""
 
     def __len__(self) -> int:
         return len(self._table)
@@ -68,19 +73,29 @@ class Fragments:
         return self._table.array[:, 6]
 
     @property
+    def id(self) -> Array:
+        """Ascending. Unlike its index, a fragment's id stays when others are dropped."""
+        return self._table.array[:, 8]
+
+    @property
     def first_seen_ns(self) -> Array:
         """Its keyframe's stamp, or that of an earlier sighting of its object that was dropped."""
         return self._table.array[:, 7]
 
+    def mask_windows(self, fragments: Array) -> Array:
+        """N x 2 x 2: the low and high corner of each mask, on its keyframe's depth grid."""
+        return self._table.array[fragments, 9:].reshape(-1, 2, 2).cumsum(1)
+
     def add(
         self, keyframe: int, masks: Sequence[Mask], labels: Sequence[int], confidence: Array | None, sample: Sampler
-    ) -> None:
-        """Store the masks of one keyframe. Those with too little depth leave no fragment.
+    ) -> dict[Mask, int]:
+        """Store the masks of one keyframe, and return their fragments' ids. Those with too little depth have none.
 
         `confidence` is on the keyframe's depth grid. Without it, the keyframe's mean holds.
         """
         seen_in, records = self._keyframes.record(keyframe), list[FragmentRecord]()
         depth_mm, voxel_px_mm = seen_in.depth_mm, 1000 * self._config.voxel_size_m * seen_in.intrinsics[0, 0]
+        ids: dict[Mask, int] = {}
         grids = {shape: list(map(nearest_pixels, shape, depth_mm.shape)) for shape in {mask.shape for mask in masks}}
         for mask, label in zip(masks, labels, strict=True):
             crop, (rows, columns) = crop_on_grid(mask, *grids[mask.shape])
@@ -93,8 +108,10 @@ class Fragments:
             mean = seen_in.confidence if confidence is None else float(confidence[samples[1], samples[0]].mean())
             head = self.next_id + len(records), seen_in.id, label, mask.score, mean, 0, seen_in.stamp_ns
             records.append(FragmentRecord(*head, rows.start, columns.start, crop, samples.T))
+            ids[mask] = records[-1].id
         if records:
             self._append(keyframe, records)
+        return ids
 
     def extend(self, records: Iterable[FragmentRecord]) -> None:
         """Of keyframes that are in the memory."""
@@ -118,6 +135,16 @@ class Fragments:
         self.confidence.extend(np.array([record.confidence for record in records]))
         self._table.extend(np.array(table))
         self.next_id = max(self.next_id, records[-1].id + 1)
+        if keyframe in self.best_score:
+            self._renew_best_score(keyframe)
+        else:
+            self.best_score[keyframe] = max(record.score for record in records)
+
+    def _renew_best_score(self, keyframe: int) -> None:
+        own = np.flatnonzero(self.keyframe == keyframe)
+        if (best := float(self.score.array[own].max())) != self.best_score[keyframe]:
+            self.best_score[keyframe] = best
+            self._renamed += own.tolist()
 
     def rename(self, keyframe: int, old: tuple[int, float], new: tuple[int, float]) -> None:
         """Give the keyframe's fragment with this (label, score) another. Its mask may have left no fragment."""
@@ -125,6 +152,7 @@ class Fragments:
         for fragment in np.flatnonzero(matches)[:1].tolist():
             self.label[fragment], self.score.array[fragment] = new
             self._renamed.append(fragment)
+            self._renew_best_score(keyframe)
 
     def take_renamed(self) -> Array:
         renamed, self._renamed = self._renamed, []
@@ -143,8 +171,8 @@ class Fragments:
 
     def mutable_state(self) -> Array:
         """A row for each fragment: its id, and all that can change of it."""
-        own_id, score = self._table.array[:, 8], self.score.array.view(np.int64)
-        return np.stack([own_id, self.label, self.object_id, self.first_seen_ns, score]).T
+        score = self.score.array.view(np.int64)
+        return np.stack([self.id, self.label, self.object_id, self.first_seen_ns, score]).T
 
 
 def sample_depth(mask: Array, depth_mm: Array, voxel_px_mm: float) -> Array | None:
@@ -156,4 +184,12 @@ def sample_depth(mask: Array, depth_mm: Array, voxel_px_mm: float) -> Array | No
     step = max(1, min(int(voxel_px_mm / SAMPLES_PER_VOXEL / mean_mm), int((count / SMALL_SAMPLES) ** 0.5)))
     rows, columns = np.nonzero(inside[::step, ::step].view(bool))
     samples = np.array([columns * step, rows * step, depth_mm[::step, ::step][rows, columns]], np.int16)
+    return samples if samples.shape[1] >= MIN_SAMPLES else None
+
+
+def without_smears(samples: Array, diagonal_rad: float) -> Array | None:
+    """Drops what shows through the gaps of a thin thing: an object is about as deep as it looks wide."""
+    depth_mm, rank = samples[2], int(BULK_RANK * samples.shape[1])
+    bulk_mm = float(np.partition(depth_mm, rank)[rank])
+    samples = samples[:, np.abs(depth_mm - bulk_mm) < REACH_PER_DIAGONAL * diagonal_rad * bulk_mm + REACH_MM]
     return samples if samples.shape[1] >= MIN_SAMPLES else None

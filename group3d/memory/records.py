@@ -1,10 +1,10 @@
-"""One keyframe or fragment as plain values: what a map file holds, and what outlasts the dropping of keyframes."""
+"""One keyframe, fragment or crop as plain values: what a map file holds, and what outlasts thinning."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from group3d.types import Array
+from group3d.types import Array, Crop, Opinion
 
 
 class KeyframeRecord(NamedTuple):
@@ -35,3 +35,10 @@ class FragmentRecord(NamedTuple):
     """0 or 1 for the pixels of the depth image from `top` and `left` on."""
     samples: Array
     """N x 3: column, row and depth in millimetres."""
+
+
+class CropRecord(NamedTuple):
+    id: int
+    fragment_id: int
+    crop: Crop
+    opinion: Opinion | None

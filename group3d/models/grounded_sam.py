@@ -19,6 +19,7 @@ from group3d.types import Array, Mask
 SAM_PIXELS = 448  # a fifth of the training area, and its attention windows tile this size with no padding
 SAME_BOX_IOU = 0.6
 MAX_BOXES = 40
+REST_SCORES = 4 / 3  # of the threshold, as the best of a thousand names scores higher by chance
 _KEPT_SIDE = 800  # enough for SAM, and many frames are kept
 
 
@@ -85,21 +86,31 @@ class GroundedImage:
 
     @torch.inference_mode()
     def segment(self, names: Sequence[str]) -> list[Mask]:
+        table, renamed = self._best_boxes(names, self._segmenter.min_score), []
+        overlaps = box_iou(table[:, :4], self._boxes)
+        is_known = (overlaps > SAME_BOX_IOU).any(1)
+        for row, own_overlaps in zip(table[is_known], overlaps[is_known], strict=True):
+            if row[4] > (earlier := self._masks[index := int(own_overlaps.argmax())]).score:
+                self._masks[index] = Mask(names[int(row[5])], float(row[4]), earlier.pixels, earlier)
+                renamed.append(self._masks[index])
+        return renamed + self._new_masks(table[~is_known], names)
+
+    @torch.inference_mode()
+    def segment_rest(self, names: Sequence[str]) -> list[Mask]:
+        table = self._best_boxes(names, min(1, REST_SCORES * self._segmenter.min_score))
+        return self._new_masks(table[~(box_iou(table[:, :4], self._boxes) > SAME_BOX_IOU).any(1)], names)
+
+    def _best_boxes(self, names: Sequence[str], min_score: float) -> Tensor:
+        """Rows of a box, its score and the index of its name."""
         boxes, scores = self._candidates.find(names)
         table = torch.cat([boxes, *(part[:, None].float() for part in scores.max(1))], 1).cpu()
-        table = table[table[:, 4] >= self._segmenter.min_score]
-        table = table[nms(table[:, :4], table[:, 4], SAME_BOX_IOU)[:MAX_BOXES]]
-        found, fresh = [], []
-        for row, overlaps in zip(table, box_iou(table[:, :4], self._boxes), strict=True):
-            if not (overlaps > SAME_BOX_IOU).any():
-                fresh.append(row)
-            elif row[4] > (earlier := self._masks[index := int(overlaps.argmax())]).score:
-                self._masks[index] = Mask(names[int(row[5])], float(row[4]), earlier.pixels, earlier)
-                found.append(self._masks[index])
-        if fresh:
-            table = torch.stack(fresh)
-            pixels = self._segmenter.sam.masks(self._rgb, table[:, :4])
-            masks = [Mask(names[int(row[5])], row[4], mask) for row, mask in zip(table.tolist(), pixels, strict=True)]
-            self._boxes, self._masks = torch.cat([self._boxes, table[:, :4]]), self._masks + masks
-            found += masks
-        return found
+        table = table[table[:, 4] >= min_score]
+        return table[nms(table[:, :4], table[:, 4], SAME_BOX_IOU)[:MAX_BOXES]]
+
+    def _new_masks(self, table: Tensor, names: Sequence[str]) -> list[Mask]:
+        if not len(table):
+            return []
+        pixels = self._segmenter.sam.masks(self._rgb, table[:, :4])
+        masks = [Mask(names[int(row[5])], row[4], mask) for row, mask in zip(table.tolist(), pixels, strict=True)]
+        self._boxes, self._masks = torch.cat([self._boxes, table[:, :4]]), self._masks + masks
+        return masks

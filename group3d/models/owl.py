@@ -21,7 +21,7 @@ from group3d.types import Array
 class Owl:
     """Holds the model, and each name's text embedding once it was computed."""
 
-    min_score = 0.2
+    min_score = 0.15
     revisits_per_view = 32
 
     def __init__(self, name: str, runtime: Runtime) -> None:

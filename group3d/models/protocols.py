@@ -21,6 +21,11 @@ class EncodedImage(Protocol):
         its earlier name comes again, and says which it `replaces`."""
 
 
+class OpenEndedImage(EncodedImage, Protocol):
+    def segment_rest(self, names: Sequence[str]) -> list[Mask]:
+        """Masks for these names, of things that have none yet. A thousand names cost almost nothing."""
+
+
 Frame = EncodedImage  # the name under which it was released
 
 
@@ -29,6 +34,17 @@ class Segmenter(Protocol):
     """How many earlier frames can be asked for a new name in about the time of one new frame."""
 
     def open(self, rgb: Array) -> EncodedImage: ...
+
+
+class AppearanceModel(Protocol):
+    name: str
+    logit_scale: float
+    """Turns a cosine into a logit."""
+
+    def embed_images(self, images: Sequence[Array], coverages: Sequence[Array]) -> Array:
+        """A unit vector for the part of each image that its coverage, a coarse mask from 0 to 255, marks."""
+
+    def embed_names(self, names: Sequence[str]) -> Array: ...
 
 
 class Grouper(Protocol):

@@ -10,14 +10,15 @@ from group3d.config import Config
 from group3d.config.depth import WINDOW_MODELS
 from group3d.errors import ConfigError
 from group3d.models.llm import LlmGrouper, LlmProposer
-from group3d.models.protocols import Chat, Grouper, Proposer, Segmenter
+from group3d.models.protocols import AppearanceModel, Chat, Grouper, Proposer, Segmenter
 from group3d.models.sentences import SentenceEncoder
 from group3d.query.meaning import Encoder
 from group3d.types import Array
 from group3d.vocabulary.grouper import TableGrouper
 
 _SAM3 = ("sam3", "sam3_video")
-_BOX_FINDERS = ("owlvit", "owlv2", "grounding-dino")
+_OWL = ("owlvit", "owlv2")
+_BOX_FINDERS = (*_OWL, "grounding-dino")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Models:
     remote: bool = False
     """The proposer and the grouper wait on a server, so they can run beside the segmenter."""
     encoder: Encoder | None = None
+    appearance: AppearanceModel | None = None
+    searches_catalogue: bool = False
+    """The segmenter opens an OpenEndedImage."""
 
 
 def load_models(config: Config) -> Models:
@@ -62,13 +66,30 @@ def load_models(config: Config) -> Models:
         LlmGrouper(chat) if chat and by_llm else TableGrouper(embed),
         remote=config.choice("proposer") == "server",
         encoder=SentenceEncoder(config.query_model),
+        appearance=load_appearance_model(config),
+        searches_catalogue=kind in _OWL,
     )
+
+
+def load_appearance_model(config: Config) -> AppearanceModel | None:
+    if not (name := _appearance_name(config)):
+        return None
+    from group3d.models.loading import Runtime, quieten
+    from group3d.models.siglip import Siglip
+
+    quieten()
+    return Siglip(name, Runtime.of(config))
+
+
+def _appearance_name(config: Config) -> str:
+    name = config.choice("appearance_model")
+    return "" if name == "none" or config.method == "paper" else name
 
 
 def model_names(config: Config) -> list[str]:
     """Every model that this configuration may load, at the start or later. The segmenter is fetched to tell."""
     kind, proposer = _segmenter_kind(config), config.choice("proposer")
-    names = [config.choice("segmenter"), config.query_model]
+    names = [config.choice("segmenter"), config.query_model, _appearance_name(config)]
     if kind in _BOX_FINDERS:
         names.append(config.mask_model)
     if proposer not in ("none", "server"):

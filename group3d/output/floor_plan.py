@@ -23,8 +23,7 @@ from group3d.output.results import group_color
 from group3d.types import Array, SceneObject, View
 
 CELL_M = 0.025
-MAX_OBJECTS = 45
-FAINT_SHARE = 0.25  # of the best scores; scores have no common scale across segmenters
+MAX_LABELS = 150  # more would cover the picture
 _MAX_CELLS_ACROSS = 1600
 _INK = "#30343b"
 
@@ -38,12 +37,6 @@ def _tops(cells: Array, rows: Array) -> tuple[Array, Array]:
     is_top = heights == np.maximum.reduceat(heights, first)[fresh.cumsum() - 1]
     top = np.maximum.reduceat(order * is_top, first)
     return cells[top], np.c_[rows[top, :4], np.minimum.reduceat(rows[order, 4], first)]
-
-
-def strong_count(objects: Sequence[SceneObject]) -> int:
-    """How many of the objects, which come best first, are not faint."""
-    scores = np.array([item.score for item in objects])
-    return int((scores >= FAINT_SHARE * np.percentile(scores, 90)).sum()) if len(scores) else 0
 
 
 def floor_plan(views: Iterable[View], objects: Sequence[SceneObject], groups: Mapping[str, str], title: str) -> bytes:
@@ -77,8 +70,7 @@ class _Plan:
         FigureCanvasAgg(figure)
         axes = figure.add_axes((0.07, 0.06, 0.91, 0.86))
         self._draw_scene(axes)
-        shown = objects[: min(strong_count(objects), MAX_OBJECTS)]
-        for item in shown:
+        for item in objects:
             color, corners = group_color(groups[item.label]), footprint(item.center, item.size, item.yaw)
             axes.add_patch(Polygon(corners, facecolor=(*color, 0.16), edgecolor=color, linewidth=1.7, zorder=3))
         axes.margins(0.04)
@@ -90,9 +82,9 @@ class _Plan:
         axes.tick_params(colors="#70757d", length=0)
         axes.grid(color="#000000", alpha=0.06)
         axes.spines[:].set_visible(False)
-        draw_heading(figure, 0.07, title, len(shown), len(objects))
+        draw_heading(figure, 0.07, title, len(objects))
         with io.BytesIO() as buffer:
-            draw_labels(axes, shown, groups)
+            draw_labels(axes, objects, groups)
             figure.savefig(buffer, format="png")
             return buffer.getvalue()
 
@@ -115,12 +107,12 @@ class _Plan:
         picture.sticky_edges.x[:] = picture.sticky_edges.y[:] = []
 
 
-def draw_heading(figure: Figure, left: float, title: str, drawn: int, total: int) -> None:
-    faint = f", the {drawn} strongest drawn" if drawn < total else ""
+def draw_heading(figure: Figure, left: float, title: str, count: int) -> None:
+    labelled = f", the best {MAX_LABELS} labelled" if count > MAX_LABELS else ""
     title, font = _legible(title, "Map", 17)
     figure.text(left, 1 - 45 / figure.bbox.height, title, font=font, color=_INK, parse_math=False)
     figure.text(
-        left, 1 - 78 / figure.bbox.height, f"{total} objects{faint}. Dotted: the camera's path.", color="#70757d"
+        left, 1 - 78 / figure.bbox.height, f"{count} objects{labelled}. Dotted: the camera's path.", color="#70757d"
     )
 
 
@@ -134,7 +126,7 @@ def draw_labels(axes: Axes, objects: Sequence[SceneObject], groups: Mapping[str,
     axes.apply_aspect()
     offsets = sorted(product(range(-120, 121, 20), range(-120, 121, 8)), key=lambda o: o[0] ** 2 + 2 * o[1] ** 2)
     taken: list[Bbox] = []
-    for item in objects:
+    for item in objects[:MAX_LABELS]:
         color, (x, y, _) = group_color(groups[item.label]), item.center
         badge = {"boxstyle": "round,pad=0.22", "facecolor": color, "linewidth": 0}
         ink = "black" if np.dot(color, (0.3, 0.59, 0.11)) > 0.58 else "white"

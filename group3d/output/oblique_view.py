@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy import ndimage
 
-from group3d.output.floor_plan import MAX_OBJECTS, draw_heading, draw_labels
+from group3d.output.floor_plan import draw_heading, draw_labels
 from group3d.output.scene_geometry import BOX_EDGES, SceneGeometry
 from group3d.types import Array
 
@@ -30,14 +30,14 @@ def _axes(scene_geometry: SceneGeometry) -> Array:
     return np.array([right, np.cross(towards, right), towards])
 
 
-def _cutaway(scene_geometry: SceneGeometry, shown: int, towards: Array) -> Array:
+def _cutaway(scene_geometry: SceneGeometry, towards: Array) -> Array:
     """Which points to draw: no ceiling, and on the viewer's side nothing tall but the objects."""
     points_m = scene_geometry.cloud[0]
     along_m, z_m = points_m[:, :2] @ towards[:2], points_m[:, 2]
     keep = z_m < np.where(
         along_m > np.percentile(along_m, (2, 98)).mean(), np.percentile(z_m, 2) + 0.25, scene_geometry.roof_m
     )
-    for item in scene_geometry.objects[:shown]:
+    for item in scene_geometry.objects:
         keep |= ((points_m > np.subtract(item.min, 0.03)) & (points_m < np.add(item.max, 0.03))).all(1)
     return np.asarray(keep)
 
@@ -54,12 +54,12 @@ def _splat(xyz: Array, colors: Array, low: Array, shape: tuple[int, int], pixel_
 
 
 def oblique_view(scene_geometry: SceneGeometry, title: str) -> bytes:
-    """A PNG of the coloured points, the strongest boxes with their labels, and the camera's path."""
-    view, shown, origin_m = _axes(scene_geometry), min(scene_geometry.strong, MAX_OBJECTS), scene_geometry.path_m[0]
-    keep = _cutaway(scene_geometry, shown, view[2])
+    """A PNG of the coloured points, the boxes with their labels, and the camera's path."""
+    view, origin_m = _axes(scene_geometry), scene_geometry.path_m[0]
+    keep = _cutaway(scene_geometry, view[2])
     xyz, corners, path = (
         (m - origin_m) @ view.T
-        for m in (scene_geometry.cloud[0][keep], scene_geometry.corners_m[:shown], scene_geometry.path_m)
+        for m in (scene_geometry.cloud[0][keep], scene_geometry.corners_m, scene_geometry.path_m)
     )
     bounds = np.vstack([np.percentile(xyz if len(xyz) else path, (0.1, 99.9), 0), *corners, path])[:, :2]
     low, high = bounds.min(0) - 0.3, bounds.max(0) + 0.3
@@ -72,11 +72,11 @@ def oblique_view(scene_geometry: SceneGeometry, title: str) -> bytes:
     image = _splat(xyz, scene_geometry.cloud[1][keep], low, (height, width), pixel_m, scene_geometry.spacing_m)
     axes.imshow(image, origin="lower", extent=(low[0], low[0] + width * pixel_m, low[1], low[1] + height * pixel_m))
     axes.plot(*path[:, :2].T, ":", color=_INK, linewidth=1.1, alpha=0.6)
-    for box, color in zip(corners, scene_geometry.object_colors[:shown], strict=True):
+    for box, color in zip(corners, scene_geometry.object_colors, strict=True):
         axes.add_collection(LineCollection(list(box[BOX_EDGES, :2]), colors=[color], linewidths=1.3, zorder=3))
-    draw_heading(figure, 0.02, title, shown, len(scene_geometry.objects))
+    draw_heading(figure, 0.02, title, len(scene_geometry.objects))
     tops = [
-        replace(item, center=tuple(box[4:].mean(0))) for item, box in zip(scene_geometry.objects, corners, strict=False)
+        replace(item, center=tuple(box[4:].mean(0))) for item, box in zip(scene_geometry.objects, corners, strict=True)
     ]
     with io.BytesIO() as buffer:
         draw_labels(axes, tops, scene_geometry.groups)

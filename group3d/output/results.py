@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from group3d.files import replacing
+from group3d.snapshot import Snapshot
 from group3d.types import SceneObject
 
 _PALETTE = (
@@ -33,9 +34,12 @@ def write_file(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
-def write_objects(path: Path, objects: Sequence[SceneObject], frame: str = "map") -> None:
-    rows = ",\n".join(json.dumps(asdict(item)) for item in objects)
-    write_file(path, f'{{"frame": {json.dumps(frame)}, "objects": [\n{rows}\n]}}\n'.encode())
+def write_objects(path: Path, snapshot: Snapshot) -> None:
+    objects, candidates = (
+        ",\n".join(json.dumps(asdict(item)) for item in items) for items in (snapshot.objects, snapshot.candidates)
+    )
+    lists = f'"objects": [\n{objects}\n], "candidates": [\n{candidates}\n]'
+    write_file(path, f'{{"frame": {json.dumps(snapshot.frame)}, {lists}}}\n'.encode())
 
 
 def print_objects(objects: Sequence[SceneObject], more: Mapping[str, Sequence[str]] = {}) -> None:

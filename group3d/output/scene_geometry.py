@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from group3d.geometry.boxes import footprint
-from group3d.output.floor_plan import strong_count
 from group3d.output.results import group_color
 from group3d.scene_map import SceneMap
 from group3d.types import Array
@@ -22,7 +21,6 @@ class SceneGeometry:
         self._scene, self.spacing_m, self.frame = scene, spacing_m, scene.frame
         snapshot = scene.snapshot()
         self.objects, self.groups = snapshot.objects, snapshot.groups
-        self.strong = strong_count(self.objects)
         self.object_colors = np.reshape([group_color(snapshot.groups[item.label]) for item in self.objects], (-1, 3))
         self.object_points = [snapshot.geometry[item.id].points_m for item in self.objects]
         self.path_m: Array = scene.camera_path()[:, :3, 3]
@@ -43,5 +41,5 @@ class SceneGeometry:
     @property
     def roof_m(self) -> float:
         """Points above this height would hide the rest from above."""
-        tops_m = [np.percentile(self.corners_m[: self.strong, 4, 2], 85)] if self.objects else []
+        tops_m = [np.percentile(self.corners_m[:, 4, 2], 85)] if self.objects else []
         return float(max([self.path_m[:, 2].max() + 0.3, *tops_m]))

@@ -52,13 +52,10 @@ def layers(open3d: Any, scene_geometry: SceneGeometry, origin_m: Array) -> list[
         cloud = open3d.geometry.PointCloud(vectors(points_m[part] - origin_m))
         cloud.colors = vectors(colors[part] / 255)
         found.append((name, cloud, name == "points"))
-    for name, span in (("boxes", slice(scene_geometry.strong)), ("faint boxes", slice(scene_geometry.strong, None))):
-        corners_m = scene_geometry.corners_m[span] - origin_m
-        edges = (BOX_EDGES + 8 * np.arange(len(corners_m))[:, None, None]).reshape(-1, 2)
-        lines = _lines(
-            open3d, corners_m.reshape(-1, 3), edges, scene_geometry.object_colors[span].repeat(len(BOX_EDGES), 0)
-        )
-        found.append((name, lines, name == "boxes"))
+    corners_m = scene_geometry.corners_m - origin_m
+    edges = (BOX_EDGES + 8 * np.arange(len(corners_m))[:, None, None]).reshape(-1, 2)
+    edge_colors = scene_geometry.object_colors.repeat(len(BOX_EDGES), 0)
+    found.append(("boxes", _lines(open3d, corners_m.reshape(-1, 3), edges, edge_colors), True))
     steps = np.arange(len(scene_geometry.path_m) - 1)[:, None] + (0, 1)
     found.append(
         ("camera path", _lines(open3d, scene_geometry.path_m - origin_m, steps, np.full((len(steps), 3), 0.1)), True)
@@ -74,7 +71,7 @@ def show_window(scene_geometry: SceneGeometry, title: str) -> None:
         material = open3d.visualization.rendering.MaterialRecord()
         material.shader = "unlitLine" if isinstance(geometry, open3d.geometry.LineSet) else "defaultUnlit"
         window.add_geometry(name, geometry, material, is_visible=visible)
-    for item, corners_m in zip(scene_geometry.objects[: scene_geometry.strong], scene_geometry.corners_m, strict=False):
+    for item, corners_m in zip(scene_geometry.objects, scene_geometry.corners_m, strict=True):
         window.add_3d_label(corners_m.mean(0) - origin_m, f"{item.label[:30]} {item.id}")
     window.show_menu(False)  # labels are drawn too high by its height
     window.show_skybox(False)

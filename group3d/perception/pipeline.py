@@ -7,20 +7,25 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse, islice
+from typing import cast
 
 from group3d.config import Config
 from group3d.config.fields import MAX_NAMES
 from group3d.errors import ConfigError, InputError, ModelError, first_line
 from group3d.geometry.camera import sample_points, shrunk
 from group3d.labels import normalize_label
-from group3d.models.protocols import EncodedImage
+from group3d.memory.records import CropRecord
+from group3d.models.protocols import EncodedImage, OpenEndedImage
 from group3d.models.stack import Models
 from group3d.perception.async_calls import AsyncCalls
+from group3d.perception.crops import attach_crops, decoded, encoded, people_among
 from group3d.perception.grouping import Grouping
 from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
-from group3d.types import Array, Mask, SceneObject, View
-from group3d.vocabulary.words import CONCEPTS, STARTER, labels_for
+from group3d.perception.second_opinion import SecondOpinion
+from group3d.types import Array, Crop, Mask, Opinion, SceneObject, View
+from group3d.vocabulary.catalogue import CATALOGUE
+from group3d.vocabulary.words import CONCEPTS, STARTERS, labels_for
 
 MIN_NOVELTY = 0.1
 FADING = 0.7
@@ -39,6 +44,10 @@ class PerceptionResult:
     masks: list[Mask] = field(default_factory=list)
     late: list[tuple[str, list[Mask]]] = field(default_factory=list)
     groups: list[list[str]] | None = None
+    opinions: list[tuple[Crop, Opinion]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.view or self.late or self.opinions or self.groups is not None)
 
 
 @dataclass
@@ -46,6 +55,9 @@ class _Kept:
     name: str
     frame: EncodedImage
     asked: set[str] = field(default_factory=set)
+    jpeg: bytes = b""
+    people: list[Mask] = field(default_factory=list)
+    """These two are for the crops of later masks."""
 
 
 class Perception:
@@ -53,21 +65,26 @@ class Perception:
 
     def __init__(self, config: Config, models: Models, wanted: list[str], known: list[str], regroup: bool) -> None:
         self._config, self._models, self._regroup = config, models, regroup
-        self.uses_objects = models.proposer is not None
-        self._starter = STARTER if config.choice("starter") == "indoor" else []
+        self.uses_objects = bool(models.proposer or models.appearance)
+        self._starter = STARTERS[config.choice("starter")]
+        is_open = models.searches_catalogue and not config.labels and config.uses("catalogue")
+        self._rest = [name for name in (*CATALOGUE, "person") if is_open and name not in self._starter]
+        """What the segmenter is asked for where none of `names` fits."""
         self.names = dict.fromkeys(self._starter)
-        """What the segmenter is asked for, in order. "person" is, though ignored, so that none is taken for a thing."""
+        """What it is asked for first, in order. "person" is, though ignored, so that none is taken for a thing."""
+        self._wanted = list(filterfalse(config.ignores, wanted))
         self.add_labels([*config.labels, *config.extra_labels])
-        if not self.names and not models.proposer:
+        if not self.names and not models.proposer and not self._rest:
             raise ConfigError("there is nothing to look for; set labels, starter or proposer")
-        earlier = [*filterfalse(config.ignores, wanted), *([] if config.labels else known)]
-        self.names = dict.fromkeys(islice(self.names | dict.fromkeys(earlier), MAX_NAMES))
+        found = [name for name in known if not config.labels and not (is_open and name in CATALOGUE)]
+        self.names = dict.fromkeys(islice(self.names | dict.fromkeys(self._wanted + found), MAX_NAMES))
         self.questions: Counter[str] = Counter()
         self._calls = AsyncCalls(config.server_requests if models.remote else 0)
         self._grouping = Grouping(models.grouper, self._calls, known)
         self._scheduler: Scheduler = EveryView() if config.method == "paper" else ProposerScheduler(config)
         self._coverage, self._empty_views = Coverage(FADING), 0
         self._kept: dict[str, _Kept] = {}
+        self._second_opinion = SecondOpinion(config, models, self._calls, self.questions)
         self._late: list[tuple[str, list[Mask]]] = []
 
     @property
@@ -88,7 +105,7 @@ class Perception:
     def add_labels(self, labels: Iterable[str]) -> list[str]:
         """Look for these names too, also in recent views. Returns them normalised."""
         names = checked_labels(labels, len(self.names), self._config)
-        self.names = self.names | dict.fromkeys(names)
+        self.names, self._wanted = self.names | dict.fromkeys(names), list(dict.fromkeys(self._wanted + names))
         return names
 
     def process(self, view: View, objects: Sequence[SceneObject]) -> PerceptionResult:
@@ -99,8 +116,9 @@ class Perception:
         if self._config.uses("novelty") and self._coverage.novelty(cells) < MIN_NOVELTY:
             return self.catch_up()
         try:
-            kept = _Kept(view.name, self._models.segmenter.open(shrunk(view.rgb, _LONG_SIDE)))
-            masks = self._segment(kept, self.names)
+            rgb = shrunk(view.rgb, _LONG_SIDE)
+            kept = _Kept(view.name, self._models.segmenter.open(rgb))
+            masks = self._first_masks(kept, rgb)
         except Exception as error:
             raise ModelError(
                 f"the segmenter failed: {first_line(error)}; if memory ran out, use profile light"
@@ -110,6 +128,7 @@ class Perception:
         self._kept[view.name] = kept
         if len(self._kept) > self._config.revisit_views:
             del self._kept[next(iter(self._kept))]
+        self._second_opinion.count_view()
         self._ask(view, points_m, masks, objects, kept)
         result = self.catch_up()
         result.view, result.masks = view, masks
@@ -127,11 +146,28 @@ class Perception:
         late, self._late = self._late, []
         return PerceptionResult(late=late, groups=self._grouping.news(finish) if self._regroup else None)
 
+    def judge(self, records: Sequence[CropRecord], budget: int | None) -> list[tuple[Crop, Opinion]]:
+        """The appearance model's new opinions, with at most `budget` new embeddings."""
+        return self._second_opinion.judge(records, self.names, self._wanted, budget)
+
+    def _first_masks(self, kept: _Kept, rgb: Array) -> list[Mask]:
+        avoids_people = self._models.appearance and not self._rest and self._config.ignores("person")
+        masks = self._segment(kept, self.names | {"person": None} if avoids_people else self.names)
+        if self._rest:
+            masks += cast(OpenEndedImage, kept.frame).segment_rest(self._rest)
+            self._grouping.add(mask.label for mask in masks)
+        if self._models.appearance:
+            kept.jpeg, kept.people = encoded(rgb), people_among(masks)
+            attach_crops(rgb, masks, kept.people)
+        return masks
+
     def _segment(self, kept: _Kept, names: Iterable[str]) -> list[Mask]:
         names = [name for name in names if name not in kept.asked]
         kept.asked.update(names)
         masks = kept.frame.segment(names) if names else []
         self._grouping.add(mask.label for mask in masks)
+        if masks and kept.jpeg:
+            attach_crops(decoded(kept.jpeg), masks, kept.people)
         return masks
 
     def _revisit(self, budget: int | None) -> None:

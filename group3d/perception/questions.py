@@ -21,7 +21,7 @@ MIN_THING_SHARE = 0.015
 CONTEST_RATIO = 0.7
 _PLANE_M = 0.06
 # Keyframes between questions, after a fruitful one and at most. A starter list leaves little to ask for.
-_PATIENCE = {"indoor": (12, 32), "none": (4, 4)}
+_PATIENCE, _PATIENCE_WITHOUT_STARTER = (12, 32), (4, 4)
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class ProposerScheduler:
 
     def __init__(self, config: Config) -> None:
         self._finder, self._asks_about_each_new_view = QuestionFinder(config), config.choice("starter") == "none"
-        self._eager, self._reluctant = _PATIENCE[config.choice("starter")]
+        self._eager, self._reluctant = _PATIENCE_WITHOUT_STARTER if self._asks_about_each_new_view else _PATIENCE
         self._patience, self._wait = self._eager, 0
 
     def question(

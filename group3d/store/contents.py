@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from group3d.config import Config
 from group3d.config.mapping import MapSettings
-from group3d.memory.records import FragmentRecord, KeyframeRecord
+from group3d.memory.records import CropRecord, FragmentRecord, KeyframeRecord
 from group3d.snapshot import ObjectGeometry, Snapshot
 from group3d.types import SceneObject
 from group3d.vocabulary.scene_vocabulary import Vocabulary
 
-_NOT_FOR_MERGING = {"max_keyframes", "robot_radius_m", "approach_gap_m"}
+_NOT_FOR_MERGING = {"min_score", "max_keyframes", "robot_radius_m", "approach_gap_m"}
 
 
 class Summary(BaseModel):
@@ -29,6 +30,7 @@ class Summary(BaseModel):
     groups: list[list[str]]
     origin_m: list[FiniteFloat] = Field(min_length=3, max_length=3)
     unfinished: bool = False
+    confirmed_ids: list[int] = []
     revision: str = ""
     """New with every save, so that a writer can tell whether the file is still as it left it."""
     row_counts: dict[str, int] = {}
@@ -36,12 +38,13 @@ class Summary(BaseModel):
 
 
 class MapContents(NamedTuple):
-    """The keyframes and then the fragments can be read once, while the file is open."""
+    """The keyframes, then the fragments and then the crops can be read once, while the file is open."""
 
     summary: Summary
     objects: list[tuple[SceneObject, ObjectGeometry]] | None
     keyframes: Iterable[KeyframeRecord]
     fragments: Iterable[FragmentRecord]
+    crops: Iterable[CropRecord] = ()
 
     def config(self, given: Config) -> Config:
         """The map's own settings, but for those that were set. A file can choose no model and no server."""
@@ -72,9 +75,10 @@ class MapContents(NamedTuple):
             or config.model_dump(include=merging) != as_saved.model_dump(include=merging)
         ):
             return None
-        objects = sorted((item for item, _ in self.objects), key=lambda item: (-item.score, item.id))
+        found = sorted((item for item, _ in self.objects), key=lambda item: (-item.score, item.id))
         geometry = {item.id: geometry for item, geometry in self.objects}
-        return Snapshot(tuple(objects), self.vocabulary(config).group_names(), geometry, self.summary.frame)
+        snapshot = Snapshot.of(found, config.least_score, self.vocabulary(config).group_names(), geometry)
+        return replace(snapshot, frame=self.summary.frame)
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -87,7 +91,7 @@ def checked(contents: MapContents) -> MapContents:
     summary, names = contents.summary, set(contents.summary.names)
     require(len(names) == len(summary.names), "it has a name twice")
     for item, geometry in contents.objects or ():
-        require(item.label in names and item.label in item.labels, "an object has no known name")
+        require(item.label in item.labels, "an object has no name")
         require(len(geometry.viewpoints_m) and np.isfinite(geometry.viewpoints_m).all(), "an object is malformed")
     shapes: dict[int, tuple[int, ...]] = {}
 
@@ -114,4 +118,4 @@ def checked(contents: MapContents) -> MapContents:
                 require(0 <= start <= side - length, "a mask lies outside its image")
             yield fragment
 
-    return MapContents(summary, contents.objects, keyframes(), fragments())
+    return MapContents(summary, contents.objects, keyframes(), fragments(), contents.crops)

@@ -76,7 +76,9 @@ def _read(database: sqlite3.Connection, path: Path) -> MapContents:
     objects = list(map(rows.object_of, _rows(database, "objects", counts["objects"]))) if "objects" in counts else None
     keyframes = _joined(database, "keyframes", "keyframe_images", counts["keyframes"])
     fragments = _joined(database, "fragments", "fragment_pixels", counts["fragments"])
-    return MapContents(summary, objects, starmap(rows.keyframe_of, keyframes), starmap(rows.fragment_of, fragments))
+    crops = _joined(database, "crops", "crop_images", counts["crops"])
+    memories = starmap(rows.keyframe_of, keyframes), starmap(rows.fragment_of, fragments), starmap(rows.crop_of, crops)
+    return MapContents(summary, objects, *memories)
 
 
 def _joined(database: sqlite3.Connection, table: str, bulk: str, count: int) -> Iterator[tuple[rows.Row, rows.Row]]:

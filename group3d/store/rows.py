@@ -7,21 +7,22 @@ import math
 import struct
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
-from group3d.memory.records import FragmentRecord, KeyframeRecord
+from group3d.memory.records import CropRecord, FragmentRecord, KeyframeRecord
 from group3d.snapshot import ObjectGeometry
 from group3d.store.contents import require
-from group3d.types import Array, SceneObject
+from group3d.types import COVERAGE_SIDE, Array, Crop, Opinion, SceneObject
 from group3d.zstd import zstd
 
 Row = Sequence[Any]
 _SHAPE = struct.Struct("<3I")
 _MAX_IMAGE_BYTES = 1 << 24
 _OBJECT = TypeAdapter(SceneObject)
+_OPINION = TypeAdapter(tuple[str, int, dict[str, Annotated[float, Field(ge=0, le=1)]], list[str], bool])
 
 
 def checksum(row: Row) -> int:
@@ -87,6 +88,28 @@ def fragment_pixels_row(fragment: FragmentRecord) -> Row:
 def fragment_of(row: Row, pixels: Row) -> FragmentRecord:
     mask, samples = _decompressed(pixels[1], "u1", 1)[..., 0] & 1, _decompressed(pixels[2], "<i2", 3).reshape(-1, 3)
     return FragmentRecord._make((*row, mask, samples))
+
+
+def crop_row(record: CropRecord) -> Row:
+    head, opinion = (record.id, record.fragment_id, record.crop.quality), record.opinion
+    if not opinion:
+        return *head, "", b""
+    text = json.dumps([opinion.model, opinion.key, opinion.names, opinion.asked, opinion.may_rename])
+    return *head, text, opinion.embedding.astype("<f2").tobytes()
+
+
+def crop_images_row(record: CropRecord) -> Row:
+    return record.id, record.crop.jpeg, record.crop.coverage.tobytes()
+
+
+def crop_of(row: Row, images: Row) -> CropRecord:
+    (own_id, fragment_id, quality, text, embedding), (_, jpeg, coverage) = row, images
+    crop = Crop(bytes(jpeg), np.frombuffer(coverage, np.uint8).reshape(COVERAGE_SIDE, COVERAGE_SIDE), int(quality))
+    if not text:
+        return CropRecord(own_id, fragment_id, crop, None)
+    model, key, names, asked, may_rename = _OPINION.validate_python(json.loads(text))
+    opinion = Opinion(model, np.frombuffer(embedding, "<f2"), key, names, asked, may_rename)
+    return CropRecord(own_id, fragment_id, crop, opinion)
 
 
 def object_row(item: SceneObject, geometry: ObjectGeometry) -> Row:

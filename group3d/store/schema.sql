@@ -9,9 +9,10 @@ CREATE TABLE fragments (id INTEGER PRIMARY KEY, keyframe INTEGER, label INTEGER,
 CREATE INDEX fragments_by_keyframe ON fragments (keyframe);
 CREATE TABLE fragment_pixels (id INTEGER PRIMARY KEY, mask BLOB, samples BLOB, crc32 INTEGER);
 CREATE TABLE objects (id INTEGER PRIMARY KEY, json TEXT, points_m BLOB, viewpoints_m BLOB, floor_m BLOB, crc32 INTEGER);
-CREATE TABLE crops (id INTEGER PRIMARY KEY, object_id INTEGER, fragment INTEGER, jpeg BLOB, model TEXT, embedding BLOB,
+CREATE TABLE crops (id INTEGER PRIMARY KEY, fragment INTEGER, quality INTEGER, opinion TEXT, embedding BLOB,
     crc32 INTEGER);
-CREATE INDEX crops_by_object ON crops (object_id);
+CREATE INDEX crops_by_fragment ON crops (fragment);
+CREATE TABLE crop_images (id INTEGER PRIMARY KEY, jpeg BLOB, coverage BLOB, crc32 INTEGER);
 CREATE TABLE edits (id INTEGER PRIMARY KEY, kind TEXT, target INTEGER, json TEXT, crc32 INTEGER);
 CREATE TABLE successors (id INTEGER PRIMARY KEY, object_id INTEGER, crc32 INTEGER);
 CREATE TABLE rooms (id INTEGER PRIMARY KEY, json TEXT, crc32 INTEGER);

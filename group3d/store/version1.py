@@ -33,7 +33,9 @@ def read_version1(path: Path) -> MapContents:
     require(checksum(metadata["document"], arrays) == metadata["crc32"], "its checksum is wrong")
     document = json.loads(metadata["document"])
     summary = Summary(**document, origin_m=arrays["keyframes.origin_m"].tolist())
-    objects = None if document["objects"] is None else _objects(document["objects"], arrays)
+    # Our method's scores were no probabilities then, so its objects are merged anew. Their ids are in the fragments.
+    is_current = document["objects"] is not None and summary.settings.get("method") == "paper"
+    objects = _objects(document["objects"], arrays) if is_current else None
     return MapContents(summary, objects, _keyframes(document, arrays), _fragments(arrays))
 
 

@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -36,6 +37,7 @@ class MapState(NamedTuple):
     summary: Summary
     keyframes: Memory
     fragments: Memory
+    crops: Memory
     objects: Objects | None
     """None if the map has changed since its last update."""
 
@@ -47,6 +49,7 @@ class SavedState:
     revision: str = ""
     keyframes: Array = field(default_factory=lambda: np.zeros((0, 1), int))
     fragments: Array = field(default_factory=lambda: np.zeros((0, 1), int))
+    crops: Array = field(default_factory=lambda: np.zeros((0, 1), int))
     objects: Objects | None = None
     """None if that is unknown."""
 
@@ -75,7 +78,7 @@ class MapWriter:
             return False
         try:
             with open_map(self.path) as contents:
-                return sum(1 for _ in contents.keyframes) + sum(1 for _ in contents.fragments) > 0
+                return sum(1 for _ in chain(contents.keyframes, contents.fragments, contents.crops)) > 0
         except InputError as error:
             raise InputError(f"{str(error).split(';')[0]}; it is not overwritten, so move it away first") from None
 
@@ -113,11 +116,13 @@ class MapWriter:
 
 def _write_changes(database: sqlite3.Connection, state: MapState, saved: SavedState) -> SavedState:
     objects = saved.objects if state.objects is None else state.objects
-    now = SavedState(secrets.token_hex(8), state.keyframes.mutable_state(), state.fragments.mutable_state(), objects)
-    counts = {"keyframes": len(now.keyframes), "fragments": len(now.fragments)}
+    states = state.keyframes.mutable_state(), state.fragments.mutable_state(), state.crops.mutable_state()
+    now = SavedState(secrets.token_hex(8), *states, objects)
+    counts = {"keyframes": len(now.keyframes), "fragments": len(now.fragments), "crops": len(now.crops)}
     database.execute("BEGIN IMMEDIATE")
     changed = _update(database, _KEYFRAMES, state.keyframes, saved.keyframes, now.keyframes)
     _update(database, _FRAGMENTS, state.fragments, saved.fragments, now.fragments)
+    _update(database, _CROPS, state.crops, saved.crops, now.crops)
     _insert(
         database, "runs", [(run, rows.floats(np.eye(4))) for run in set(now.keyframes[changed, 1].tolist())], "IGNORE"
     )
@@ -141,6 +146,7 @@ class _Tables(NamedTuple):
 
 _KEYFRAMES = _Tables("keyframes", rows.keyframe_row, "keyframe_images", rows.keyframe_images_row)
 _FRAGMENTS = _Tables("fragments", rows.fragment_row, "fragment_pixels", rows.fragment_pixels_row)
+_CROPS = _Tables("crops", rows.crop_row, "crop_images", rows.crop_images_row)
 
 
 def _update(database: sqlite3.Connection, tables: _Tables, memory: Memory, before: Array, now: Array) -> list[int]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
+from importlib.resources import files
 
 from group3d.labels import normalize_label
 
@@ -26,12 +27,20 @@ def _concept(line: str, group: int) -> Concept:
     return Concept(tuple(map(normalize_label, names)), tuple(map(normalize_label, broader)), tuple(uses), group)
 
 
-_BLOCKS = Path(__file__).with_name("words.txt").read_text("utf-8").split("\n\n")[1:]  # the first is a comment
+def shipped_text(name: str) -> str:
+    """A list of this package, without the comment at its head."""
+    return files("group3d.vocabulary").joinpath(name).read_text("utf-8").partition("\n\n")[2]
+
+
+_BLOCKS = shipped_text("words.txt").split("\n\n")
 _LINES = [(line, group) for group, block in enumerate(_BLOCKS) for line in block.splitlines()]
 CONCEPTS = {name: concept for concept in (_concept(*line) for line in _LINES) for name in concept.names}
 KNOWN = CONCEPTS.keys() | {name for concept in CONCEPTS.values() for name in concept.broader}
 USES = [(use, concept.names[0]) for concept in dict.fromkeys(CONCEPTS.values()) for use in concept.uses]
 STARTER = [normalize_label(name) for line, _ in _LINES for name in re.findall(r"\*([^,|]+)", line)]
+_PLACES = (block.split(":") for block in shipped_text("starters.txt").split("\n\n"))
+STARTERS = {place: list(map(normalize_label, names.split(","))) for place, names in _PLACES}
+STARTERS |= {"indoor": STARTER, "none": []}
 
 
 def head_of(phrase: str, known: Collection[str]) -> str | None:
@@ -39,6 +48,13 @@ def head_of(phrase: str, known: Collection[str]) -> str | None:
     words = phrase.split()
     tails = (glue.join(words[start:]) for start in range(len(words)) for glue in (" ", ""))  # "arm chair" too
     return next((tail for tail in tails if tail in known), None)
+
+
+@lru_cache(maxsize=8192)
+def word_group(name: str) -> int | str:
+    """The list's group of the name or of what it ends in. Else the name is a group of its own."""
+    head = head_of(name, CONCEPTS)
+    return CONCEPTS[head].group if head else name
 
 
 def denotes(name: str, label: str) -> float:
@@ -49,6 +65,11 @@ def denotes(name: str, label: str) -> float:
     head = head_of(label, KNOWN if name in KNOWN else KNOWN | {name})
     kinds = {head, *(CONCEPTS[head].broader if head in CONCEPTS else ())}
     return NARROWER * (not kinds.isdisjoint(synonyms))
+
+
+def goes_by(label: str, name: str) -> bool:
+    """Stricter than `denotes`, for which any lamp is a floor lamp: the name itself, or a kind of it."""
+    return label == name or denotes(name, label) == NARROWER or label.endswith(f" {name}")
 
 
 def labels_for(name: str, labels: Collection[str]) -> dict[str, float]:

@@ -35,7 +35,8 @@ class Publishers:
         self._detections = self._optional("group3d_ros.outputs.detections", "~/detections")
         self._cloud = self._optional("group3d_ros.outputs.cloud", "~/cloud")
         self._nav2 = self._optional("nav2_msgs.msg", "~/keepout_info")
-        kinds = {"objects": ObjectArray, "markers": MarkerArray, "overlay": Image, "keepout": OccupancyGrid}
+        kinds = {"objects": ObjectArray, "candidates": ObjectArray, "markers": MarkerArray}
+        kinds |= {"overlay": Image, "keepout": OccupancyGrid}
         kinds |= {"detections": self._detections and self._detections.TYPE, "cloud": self._cloud and self._cloud.TYPE}
         kinds["keepout_info"] = self._nav2 and self._nav2.CostmapFilterInfo
         self._publishers = {name: self._publisher(kind, f"~/{name}") for name, kind in kinds.items() if kind}
@@ -73,6 +74,7 @@ class Publishers:
         self._send("markers", snapshot, lambda: self._markers(snapshot, header))
         objects = [message for _, message, _ in self._built.values()]
         self._send("objects", snapshot, lambda: ObjectArray(header=header, objects=objects))
+        self._send("candidates", snapshot, lambda: _candidates(snapshot, header), lazily=True)
         if detections := self._detections:
             self._send("detections", snapshot, lambda: detections.message(objects, header), lazily=True)
         if cloud := self._cloud:
@@ -111,6 +113,11 @@ class Publishers:
         if nav2 := self._nav2:
             fields = {"type": 0, "filter_mask_topic": self._publishers["keepout"].topic_name, "multiplier": 1.0}
             self._send("keepout_info", True, lambda: nav2.CostmapFilterInfo(header=header, **fields))
+
+
+def _candidates(snapshot: Snapshot, header: Header) -> ObjectArray:
+    candidates = [messages.object_message(item, snapshot.groups[item.label]) for item in snapshot.candidates]
+    return ObjectArray(header=header, objects=candidates)
 
 
 def _overlay(view: View, masks: Sequence[Mask], snapshot: Snapshot) -> Image:

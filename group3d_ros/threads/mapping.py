@@ -21,6 +21,7 @@ from group3d.types import Mask, View
 from group3d_ros.status import Status
 from group3d_ros.storage import Storage
 from group3d_ros.threads.commands import Command
+from group3d_ros.threads.hysteresis import Hysteresis
 
 
 class Publisher(Protocol):
@@ -33,17 +34,18 @@ class MapThread:
     def __init__(
         self, detector: Detector, config: NodeConfig, status: Status, storage: Storage, publisher: Publisher
     ) -> None:
-        self._detector, self.config, self._status = detector, config, status
+        self.detector, self.config, self._status = detector, config, status
         self.storage, self._publisher = storage, publisher
         self.snapshot, self.merge_s = Snapshot(frame=self.scene.frame), 0.0
-        self._submitted = self._integrated = self._published = 0
+        self._merged, self._hysteresis = self.snapshot, Hysteresis()
+        self._submitted = self._integrated = self._published = self.unjudged_crops = 0
         self._queue: queue.SimpleQueue[PerceptionResult | PoseCorrection | Command | None] = queue.SimpleQueue()
         self._stale, self._ended = True, threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     @property
     def scene(self) -> SceneMap:
-        return self._detector.map
+        return self.detector.map
 
     @property
     def settings(self) -> NodeConfig:
@@ -83,7 +85,7 @@ class MapThread:
             self.scene.clear()
             self.scene.vocabulary.want(wanted)
         else:
-            self._detector.map = scene
+            self.detector.map = scene
         self.touch()
         with self._surviving("saving"):
             return self.storage.save_if_due(self.scene, 0) or remark
@@ -110,20 +112,23 @@ class MapThread:
                 if isinstance(item, Command):
                     self._obey(item)
                 elif isinstance(item, PoseCorrection):
-                    self._detector.correct(item)
+                    self.detector.correct(item)
                 else:
-                    self._integrate(item)
+                    self.integrate(item)
         return True
 
-    def _integrate(self, result: PerceptionResult) -> None:
+    def integrate(self, result: PerceptionResult) -> None:
         self.touch()
         self._integrated += result.view is not None
+        reported = set(self.scene.masks_without_depth)
         with self._surviving("adding a view"):
             try:
-                self._detector.integrate(result)
+                self.detector.integrate(result)
             except ViewError as error:
                 self._status.skip(str(error))
                 return
+            for label in self.scene.masks_without_depth.keys() - reported:
+                self._status.inform(f"a mask of {label!r} had too little depth to be placed; further ones are counted")
             if result.view:
                 self._status.count("mapped")
                 self._publisher.show(result.view, result.masks)
@@ -135,12 +140,14 @@ class MapThread:
         except Exception as error:
             command.done.set_exception(error)
         else:
+            if command.changes_objects:
+                self._hysteresis = Hysteresis()
             self._publish()
             command.done.set_result(answer)
 
     def _correct(self) -> None:
         with self._surviving("a correction"):
-            if self._detector.apply_corrections():
+            if self.detector.apply_corrections():
                 self._status.count("corrections")
                 self.touch()
 
@@ -149,13 +156,14 @@ class MapThread:
         self._correct()
         with self._surviving("a merge"):  # out of GPU memory, say; the last good map stays published
             if self._stale:
-                self._detector.update()
-                self.snapshot, self._stale = self.scene.snapshot(), False
+                self.detector.update()
+                self._merged, self._stale = self.scene.snapshot(), False
                 self.merge_s = time.monotonic() - start_s
+            self.snapshot = self._hysteresis.steadied(self._merged, self.scene.config.least_score, start_s)
             self._publisher.publish(self.snapshot, self.settings)
         with self._surviving("saving"):
             self.storage.save_if_due(self.scene, self.config.save_period_s)
-        self._published = self._integrated
+        self.unjudged_crops, self._published = self.detector.unjudged_crops, self._integrated
 
     @contextlib.contextmanager
     def _surviving(self, what: str) -> Iterator[None]:

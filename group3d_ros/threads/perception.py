@@ -74,12 +74,12 @@ class PerceptionThread(StageThread):
     def _work(self, view: LazyView | SkippedView | None) -> None:
         perception = self._detector.perception
         try:
-            result = self._perceive(view) if view else perception.catch_up()
+            result = self._perceive(view) if view else self._detector.catch_up()
         except Exception as error:  # whatever one view does, the map goes on
             self._status.skip(first_line(error, 600))
             self.keyframe_lost.set()
             return
-        if result.view or result.late or result.groups is not None:
+        if result:
             self._map_thread.submit(result)
         for role, cause in perception.problems.items():
             self._status.warn(f"going on without the {role}: {cause}")

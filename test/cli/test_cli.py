@@ -68,7 +68,14 @@ def test_detect_writes_objects_and_a_plan_and_counts_a_bad_view(run, scene, tmp_
     ]
     (tmp_path / "truth.json").write_text(json.dumps(truth))
     code, output = run("eval", tmp_path / "truth.json", tmp_path / "a/b/objects.json")
-    assert code == 0 and output.out.splitlines()[-1].split() == ["mean"] + ["66.7"] * 4
+    assert code == 0 and output.out.splitlines()[-2].split() == ["mean"] + ["66.7"] * 4
+    assert output.out.endswith("precision 100.0, recall 66.7, F1 80.0\n")
+
+    run("detect", scene, "--masks", scene / "masks.json", "--out", tmp_path, "--set", "min_score=1")
+    strict = json.loads((tmp_path / "objects.json").read_text())
+    assert (strict["objects"], strict["candidates"]) == ([], document["objects"])
+    scores = json.loads(run("eval", tmp_path / "truth.json", tmp_path / "objects.json", "--json")[1].out)
+    assert (round(scores["mean"]["mAP25"], 1), scores["list"]["F1"]) == (66.7, 0)
 
 
 def test_a_map_is_continued_and_queried(run, scene, tmp_path):

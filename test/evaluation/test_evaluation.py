@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from group3d import Config, SceneMap, read_masks, read_views
-from group3d.evaluation import METRICS, Box, box_iou, evaluate, mean_ap, read_boxes
+from group3d.evaluation import METRICS, Box, box_iou, evaluate, list_scores, mean_ap, read_boxes
 from group3d.recordings.documents import read_groups
 
 ROOMS = ["home_sensor", "office_sensor", "home_predicted", "office_predicted"]
@@ -42,7 +42,7 @@ def results(test_data):
             for scene in scenes.values():
                 scene.add(view, masks[view.name])
         for name, scene in scenes.items():
-            results[name].append((read_boxes(folder / "truth.json"), scene.update()))
+            results[name].append((read_boxes(folder / "truth.json"), scene.update() + scene.candidates()))
     return results
 
 
@@ -58,3 +58,11 @@ def test_accuracy_on_the_simulated_rooms(results):
     default, paper, ungated = (mean_ap(evaluate(scenes)) for scenes in results.values())
     assert paper["mAP25"] >= max(47, ungated["mAP25"] + 15)
     assert default["mAP25"] >= 94 and default["mAP50"] >= 87 and default["oriented50"] >= 84
+
+
+def test_the_confirmed_list_on_the_simulated_rooms_by_both_scorers(results, test_data):
+    scenes = [(truth, [o for o in found if o.score >= Config().min_score]) for truth, found in results["default"]]
+    plain = [([box.model_dump() for box in truth], list(map(asdict, found))) for truth, found in scenes]
+    independent, own = runpy.run_path(str(test_data / "tools" / "score.py"))["listed"], list_scores(scenes)
+    assert [independent(plain)[name.lower()] for name in own] == pytest.approx(list(own.values()), abs=0.051)
+    assert independent(plain, complete=True)["f1"] >= 93

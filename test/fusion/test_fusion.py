@@ -10,6 +10,7 @@ from rooms import (
     Thing,
     assert_finds,
     assert_same,
+    everything,
     look_at,
     mapped,
     moved,
@@ -99,12 +100,14 @@ def test_updating_after_every_view_equals_one_update(seed, method):
     retired, alive = set(), set()
     for view, masks in recording:
         scene.add(view, masks)
-        ids = [item.id for item in scene.update()]
+        ids = [item.id for item in everything(scene)]
         assert len(set(ids)) == len(ids)
         now = {cluster.id for cluster in scene._fusion.cluster_index.clusters.values() if cluster.id}
         assert not now & retired
         retired, alive = retired | (alive - now), now
-    assert_same(scene.update(), mapped(recording, method=method).update())
+    at_once = mapped(recording, method=method)
+    assert_same(scene.update(), at_once.update())
+    assert_same(scene.candidates(), at_once.candidates())
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -199,14 +202,14 @@ def test_ids_last_through_new_views_and_the_older_survives_a_regrouping(recordin
     before = {item.id: item.label for item in scene.update()}
     for view, masks in renamed:
         scene.add(view, masks)
-    apart = {item.id: item.label for item in scene.update()}
+    apart = {item.id: item.label for item in everything(scene)}
     assert before.items() < apart.items() and "desk" in apart.values()
 
     scene.set_groups([["table", "desk"]])
     assert {item.id for item in scene.update()} == before.keys()
     assert_same(scene.update(), mapped(recording[:6] + renamed).update())
     scene.set_groups([])
-    (new_id,) = {item.id for item in scene.update()} - before.keys()
+    (new_id,) = {item.id for item in everything(scene)} - before.keys()
     assert new_id > max(apart)
 
 

@@ -185,7 +185,7 @@ def test_wild_first_poses_cost_no_good_view(recording, strays, caplog):
 
 def test_a_map_whose_objects_need_every_keyframe_refuses_more(recording):
     steps = [(view, [Mask(f"thing {i}", 0.9, masks[0].pixels)]) for i, (view, masks) in enumerate(recording)]
-    scene = mapped(steps[:8], max_keyframes=8, min_views=1)
+    scene = mapped(steps[:8], max_keyframes=8, min_views=1, min_score=0)
     with pytest.raises(ViewError, match="raise max_keyframes"):
         scene.add(*steps[8])
     assert len(scene.update()) == 8

@@ -19,7 +19,9 @@ from group3d.models.loading import Runtime
 from group3d.models.local_chat import LocalChat
 from group3d.models.owl import Owl
 from group3d.models.sam3 import Sam3
+from group3d.models.siglip import Siglip
 from group3d.models.stack import load_models
+from group3d.vocabulary.catalogue import CATALOGUE
 
 CPU = Runtime(torch.device("cpu"), torch.float32)
 NAMES = ["chair", "office table", "lamp"]
@@ -30,6 +32,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 def folders(tmp_path_factory):
     builds = {"OwlViT": (tiny.owl, "OwlViT"), "Owlv2": (tiny.owl, "Owlv2"), "dino": (tiny.grounding_dino,)}
     builds |= {"sam2": (tiny.sam2,), "sam3": (tiny.sam3,), "qwen": (tiny.qwen3_vl,)}
+    builds |= {"siglip": (tiny.appearance, "Siglip"), "clip": (tiny.appearance, "CLIP")}
     return {name: tiny.save(tmp_path_factory.mktemp(name), *build) for name, build in builds.items()}
 
 
@@ -106,6 +109,23 @@ def test_a_box_goes_to_its_best_name_and_a_better_late_name_replaces_it():
         ("lamp", None),
         ("throne", chair),
     ]
+    frame = GroundedSam(finder, sam, 0).open(np.zeros((4, 4, 3), np.uint8))
+    assert [m.label for m in frame.segment(["stool"]) + frame.segment_rest(["throne", "lamp"])] == ["stool", "lamp"]
+
+
+@pytest.mark.parametrize("kind", ["siglip", "clip"])
+def test_a_crop_that_its_mask_fills_gets_the_librarys_logits(folders, kind):
+    rgb, own = picture(64, 64), Siglip(folders[kind], CPU)
+    model, tokenizer = tf.AutoModel.from_pretrained(folders[kind]), tf.AutoTokenizer.from_pretrained(folders[kind])
+    longest = model.config.text_config.max_position_embeddings
+    text = tokenizer(
+        [f"a photo of a {n}." for n in NAMES], padding="max_length", max_length=longest, return_tensors="pt"
+    )
+    size = {"size": {"height": 64, "width": 64}, "do_center_crop": False}
+    with torch.no_grad():
+        output = model(**text, **tf.AutoImageProcessor.from_pretrained(folders[kind], **size)(rgb, return_tensors="pt"))
+    logits = own.logit_scale * own.embed_images([rgb], [np.full((28, 28), 255, np.uint8)]) @ own.embed_names(NAMES).T
+    np.testing.assert_allclose(torch.tensor(logits).log_softmax(1), output.logits_per_image.log_softmax(1), atol=1e-3)
 
 
 def test_qwen3_vl_answers_within_its_limit_and_looks_at_the_image(folders):
@@ -126,6 +146,7 @@ def test_each_segmenter_runs_from_a_local_folder_into_the_map(folders, recording
         "mask_model": folders["sam2"],
         "proposer": folders["qwen"],
         "text_model": folders["OwlViT"],
+        "appearance_model": folders["clip" if kind == "dino" else "siglip"],
     }
     config = Config(
         profile="full", extra_labels=NAMES, min_mask_score=0.01, precision=precision, device=device, **paths
@@ -133,14 +154,17 @@ def test_each_segmenter_runs_from_a_local_folder_into_the_map(folders, recording
     detector = Detector(config)
     masks = detector.process(recording[0][0])
     detector.finish()
-    assert masks and all(mask.shape == (120, 160) and mask.label in detector.perception.names for mask in masks)
+    names = {*detector.perception.names, "person", *(CATALOGUE if kind == "Owlv2" else ())}
+    assert masks and all(mask.shape == (120, 160) and mask.label in names for mask in masks)
+    assert {record.opinion.model for record in detector.map.crops_to_judge()} == {paths["appearance_model"]}
     assert len(detector.map) == 1 and not detector.perception.problems
 
 
 def test_the_llm_groups_when_it_is_capable(folders):
-    config = Config(segmenter=folders["sam3"], server_url="http://127.0.0.1:9/v1", server_model="never asked")
+    own = {"segmenter": folders["sam3"], "appearance_model": "none"}
+    config = Config(**own, server_url="http://127.0.0.1:9/v1", server_model="never asked")
     assert isinstance(load_models(config).grouper, LlmGrouper)
-    assert not isinstance(load_models(Config(segmenter=folders["sam3"], proposer=folders["qwen"])).grouper, LlmGrouper)
+    assert not isinstance(load_models(Config(**own, proposer=folders["qwen"])).grouper, LlmGrouper)
 
 
 def test_loading_errors_say_what_to_do(folders, tmp_path):
@@ -148,6 +172,8 @@ def test_loading_errors_say_what_to_do(folders, tmp_path):
         load_models(Config(segmenter=str(tmp_path / "missing")))
     with pytest.raises(ConfigError, match="is a sam2 model"):
         load_models(Config(segmenter=folders["sam2"]))
+    with pytest.raises(ConfigError, match="is a sam2 model; use SigLIP"):
+        load_models(Config(segmenter=folders["sam3"], proposer="none", appearance_model=folders["sam2"]))
     model = tf.Sam3Model.from_pretrained(folders["sam3"])
     model.config.save_pretrained(tmp_path)
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")

@@ -79,7 +79,7 @@ def test_a_cut_download_is_an_error_and_the_next_run_is_right(server, folder, fi
 
 
 def test_after_a_download_the_hub_is_not_asked_again(server, capsys):
-    settings = [f"--set={role}=own/owl" for role in ("segmenter", "mask_model", "query_model")]
+    settings = [f"--set={role}=own/owl" for role in ("segmenter", "mask_model", "query_model", "appearance_model")]
     cli.app(["download", *settings, "--set=proposer=none"], standalone_mode=False)
     assert COMMIT in capsys.readouterr().out and not any("pytorch_model" in path for path in server.requests)
     server.requests.clear()

@@ -59,11 +59,12 @@ def rewrite_version1(path, change):
 
 
 def contents_of(path):
-    """All that the file holds, comparable. Version 1 has no runs."""
+    """All that the file holds, comparable. Version 1 has no runs and no min_score."""
     with open_map(path) as contents:
         records = [*(each._replace(run=0) for each in contents.keyframes), *contents.fragments]
-        summary = contents.summary.model_dump(exclude={"revision", "row_counts"})
-        objects = {item.id: rows.object_row(item, geometry) for item, geometry in contents.objects}
+        records += [(*rows.crop_row(each), *rows.crop_images_row(each)) for each in contents.crops]
+        summary = contents.summary.model_dump(exclude={"revision": True, "row_counts": True, "settings": {"min_score"}})
+        objects = {item.id: rows.object_row(item, geometry) for item, geometry in contents.objects or ()}
     return summary, objects, [[(v.shape, v.tobytes()) if hasattr(v, "shape") else v for v in row] for row in records]
 
 

@@ -16,10 +16,12 @@ from group3d import Detector, SceneMap
 from group3d.config import NodeConfig
 from group3d.errors import InputError
 from group3d.models.stack import Models
+from group3d.snapshot import Snapshot
 from group3d.types import LazyView
 from group3d_ros.status import Status
 from group3d_ros.storage import Storage
 from group3d_ros.threads.commands import AddLabels, Command, Load, Reconfigure, Reset, Save
+from group3d_ros.threads.hysteresis import Hysteresis
 from group3d_ros.threads.pipeline import Pipeline
 
 PATIENCE_S = 60
@@ -83,7 +85,7 @@ def until(done):
 
 @pytest.fixture
 def start():
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     with ExitStack() as stack:
 
         def start(**settings):
@@ -91,7 +93,7 @@ def start():
             return pipeline
 
         yield start
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
 
 
 def test_the_threads_give_what_the_stages_give_in_turn(start, recording):
@@ -193,3 +195,24 @@ def test_a_correction_touches_only_its_own_run(start, recording, tmp_path):
     pipeline.objects()
     poses = np.array([view.world_T_camera for view in views])
     np.testing.assert_allclose(pipeline.map.scene.camera_path(), [*poses, *poses, *(poses + shift)], atol=1e-4)
+
+
+def test_added_names_are_answered_with_what_was_found_and_min_score_acts_at_once(start):
+    (pipeline := start()).feed(record([*FURNITURE, GIZMO]))
+    assert_finds(pipeline.objects(), FURNITURE)
+    assert pipeline.send(AddLabels(["gizmo", "piano"])).result(PATIENCE_S) == "gizmo: id 5; piano: none found"
+    pipeline.send(Reconfigure({"min_score": 1})).result(PATIENCE_S)
+    assert (len(pipeline.map.snapshot.objects), len(pipeline.map.snapshot.candidates)) == (0, 5)
+
+
+def test_an_object_whose_score_wavers_is_held_for_a_while(recording):
+    item, hysteresis = mapped(recording).update()[0], Hysteresis()
+
+    def is_published(score, now_s):
+        snapshot = Snapshot.of([replace(item, score=score)], 0.5, {}, {})
+        steady = hysteresis.steadied(snapshot, 0.5, now_s)
+        assert steady is hysteresis.steadied(snapshot, 0.5, now_s) and len(steady.objects + steady.candidates) == 1
+        return int(bool(steady.objects))
+
+    scores = {0: 0.45, 1: 0.55, 2: 0.45, 3: 0.55, 4: 0.4, 12: 0.4, 14: 0.4, 15: 0.6, 16: 0.1, 17: 0.4}
+    assert [is_published(score, now_s) for now_s, score in scores.items()] == [0, 1, 1, 1, 1, 1, 0, 1, 0, 0]
