@@ -17,9 +17,9 @@ from group3d.models.stack import Models, load_appearance_model, load_models
 from group3d.perception.pipeline import Perception, PerceptionResult
 from group3d.perception.recorded import RecordedMasks
 from group3d.perception.second_opinion import APPEARANCE_ROLE
+from group3d.query.search import goes_by
 from group3d.scene_map import SceneMap
 from group3d.types import LazyView, Mask, SceneObject, SkippedView, View
-from group3d.vocabulary.words import goes_by
 
 _VIEWS_BETWEEN_UPDATES = 4
 _CROPS_PER_VIEW = 2
@@ -126,7 +126,7 @@ class Detector:
 
     def answering_to(self, names: Iterable[str]) -> dict[str, tuple[SceneObject, ...]]:
         objects = self.update()
-        return {name: tuple(item for item in objects if goes_by(item.label, name)) for name in names}
+        return {name: tuple(item for item in objects if goes_by(item, name)) for name in names}
 
     def _add_view(self, view: View, masks: list[Mask]) -> None:
         if len(self.map) and view.frame != self.map.frame:

@@ -18,7 +18,7 @@ from group3d.types import Array, Crop, Opinion
 from group3d.vocabulary.catalogue import BACKGROUND, CATALOGUE
 
 LISTED_PRIOR = 8.0  # of a name that the segmenter is asked for, against 1 for the rest of the catalogue
-WANTED_PRIOR = 60.0  # of one that the user gave
+WANTED_PRIOR = 25.0  # of one that the user gave
 KEPT_NAMES = 24
 CLEAR_PROBABILITY = 0.3
 _BATCH = 8

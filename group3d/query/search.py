@@ -28,6 +28,11 @@ class Hit:
     """None if there is no free place near it."""
 
 
+def goes_by(item: SceneObject, name: str) -> bool:
+    """Stricter than a query, for which any lamp is a floor lamp: the name is its own, or a strong rival."""
+    return item.label.endswith(f" {name}") or item.labels.get(name, -1) >= SECOND_LABEL_SHARE * item.score
+
+
 def keepout(snapshot: Snapshot, config: NodeConfig) -> Keepout:
     """Nav2 does not inflate what its filters mark, so the clearance includes the robot's radius."""
     labels = {label for label in snapshot.groups for name in config.keepout_labels if denotes(name, label)}

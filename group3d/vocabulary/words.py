@@ -67,11 +67,6 @@ def denotes(name: str, label: str) -> float:
     return NARROWER * (not kinds.isdisjoint(synonyms))
 
 
-def goes_by(label: str, name: str) -> bool:
-    """Stricter than `denotes`, for which any lamp is a floor lamp: the name itself, or a kind of it."""
-    return label == name or denotes(name, label) == NARROWER or label.endswith(f" {name}")
-
-
 def labels_for(name: str, labels: Collection[str]) -> dict[str, float]:
     """Those of the labels that answer to the name, and how well."""
     if found := {label: value for label in labels if (value := denotes(name, label))}:

@@ -25,8 +25,8 @@ class Cues(NamedTuple):
 
 
 WEIGHTS = {
-    "with an opinion": Cues(0.93, 0.99, 0.18, -0.25, 1.18, -0.72, -1.86, 1.97, 0.52, -1.53, -2.21),
-    "without": Cues(2.54, 1.89, 0.39, -0.34, 2.76, -3.23, -4.47),
+    "with an opinion": Cues(1.16, 1.01, 0.17, -0.22, 1.16, -0.75, -2.08, 1.82, 0.59, -1.62, -2.23),
+    "without": Cues(2.53, 1.85, 0.4, -0.34, 2.73, -3.22, -4.46),
 }
 """Of two logistic regressions. bench/calibration.py fits and checks them."""
 AWAITING_LOGIT = 2.0  # so that little is confirmed only to be taken back when its crop is judged

@@ -75,7 +75,7 @@ def sameness(pairs: Sequence[tuple[Contender, Contender]]) -> Array:
         np.interp(iou, GROUP_IOU, (0, 1)) * is_compatible,
         np.interp(of_smaller, NEVER_TOGETHER, (0, 1)) * (is_compatible & never_together),
     ]
-    return np.max(reasons, 0)
+    return np.sqrt(np.max(reasons, 0))  # half an overlap is a double more often than not
 
 
 def against_rivals(draft: SceneObject, likelier: Iterable[Rival], weaker: Iterable[Rival]) -> SceneObject:
