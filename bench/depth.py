@@ -39,7 +39,7 @@ def mapped(views, scene: Path, config: Config) -> list[Box]:
     masks, objects = read_masks(scene / "model_masks.json"), SceneMap(config, read_groups(scene / "model_groups.json"))
     for view in views:
         objects.add(view, masks.get(view.name, []))
-    return [Box(**asdict(item)) for item in objects.update()]
+    return [Box(**asdict(item)) for item in objects.update() + objects.candidates()]
 
 
 def cost(scene: Path, config: Config) -> None:

@@ -18,7 +18,7 @@ import torch
 
 from group3d import Config, Mask, SceneMap, View, read_masks, read_views
 from group3d.config.mapping import FusionStep
-from group3d.evaluation import METRICS, evaluate, mean_ap, read_boxes
+from group3d.evaluation import METRICS, evaluate, list_scores, mean_ap, read_boxes
 from group3d.recordings.documents import read_groups
 
 ROOMS = 10
@@ -65,11 +65,14 @@ def accuracy(rooms: list[Room], device: str) -> None:
     variants |= {f"without {step}": {"ablate": [step]} for step in get_args(FusionStep)}
     variants |= {f"gate {gate}": {"gate": gate} for gate in ("label", "none")}
     variants |= {f"paper, gate {gate}": {"method": "paper", "gate": gate} for gate in ("groups", "label", "none")}
-    header("Method", *METRICS, "objects")
+    header("Method", *METRICS, "F1", "objects", "candidates")
+    truths = [read_boxes(room.folder / "truth.json") for room in rooms]
     for name, settings in variants.items():
-        found = [room.fill(room.empty_map(device=device, **settings)).update() for room in rooms]
-        truths = [read_boxes(room.folder / "truth.json") for room in rooms]
-        row(name, *mean_ap(evaluate(list(zip(truths, found, strict=True)))).values(), sum(map(len, found)))
+        snapshots = [room.fill(room.empty_map(device=device, **settings)).snapshot() for room in rooms]
+        objects, candidates = [each.objects for each in snapshots], [each.candidates for each in snapshots]
+        ranking = evaluate([(truth, [*a, *b]) for truth, a, b in zip(truths, objects, candidates, strict=True)])
+        f1 = list_scores(list(zip(truths, objects, strict=True)))["F1"]
+        row(name, *mean_ap(ranking).values(), f1, sum(map(len, objects)), sum(map(len, candidates)))
 
 
 def whole_room_ms(room: Room, device: str) -> float:

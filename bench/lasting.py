@@ -66,7 +66,7 @@ def change(room: Room, later: Room) -> None:
         boxes = np.array([(each.min, each.max) for each in (thing, *others)])
         return [
             other
-            for other, value in zip(others, aligned_overlap(boxes[:1], boxes[1:])[0][0], strict=True)
+            for other, value in zip(others, aligned_overlap(boxes[:1], boxes[1:])[0], strict=True)
             if value > iou
         ]
 
@@ -97,13 +97,13 @@ def laps(rooms: list[Room], keyframes: int) -> None:
                     scene.update()
                 times_ms.append(1000 * (time.perf_counter() - start))
         found = [[] for _ in rooms]
-        for item in scene.update():
+        for item in scene.update() + scene.candidates():
             back_m = ((index := round(item.center[0] / ROOM_SPACING_M)) * ROOM_SPACING_M, 0, 0)
             corners = {key: tuple(np.subtract(getattr(item, key), back_m)) for key in ("center", "min", "max")}
             found[index].append(replace(item, **corners))
         score = mean_ap(evaluate(list(zip(truths, found, strict=True))))["mAP25"]
         memory_mb, times = psutil.Process().memory_info().rss // 10**6, (np.mean(times_ms), round(max(times_ms)))
-        row(scene.views_added, len(scene), memory_mb, *times, score, sum(map(len, found)))
+        row(scene.views_added, len(scene), memory_mb, *times, score, len(scene.update()))
 
 
 def main() -> None:

@@ -85,6 +85,9 @@ def parse_groups(reply: str, names: Sequence[str]) -> list[list[str]]:
     if rows is None or not all(isinstance(row, list) for row in rows):
         raise ModelError("the LLM's reply holds no groups; use a stronger model, or set grouper to table")
     groups = [list(dict.fromkeys(normalize_label(item) for item in row if isinstance(item, str))) for row in rows]
+    self_paired = sum(len(group) == 1 < len(row) for group, row in zip(groups, rows, strict=True))
+    if self_paired > max(5, len(rows) / 2):
+        raise ModelError("the LLM paired each name with itself; use a stronger model, or set grouper to table")
     counts = Counter(name for group in {frozenset(group) for group in groups} for name in group)
     kept = dict.fromkeys(tuple(sorted(n for n in group if n in known and counts[n] == 1)) for group in groups)
     if any(len(group) > max(12, len(known) / 2) or len(group) == len(known) > 4 for group in kept):

@@ -56,15 +56,17 @@ def load_models(config: Config) -> Models:
     def embed(names: Sequence[str]) -> Array:
         return owl(name if kind == "owlvit" else config.text_model).embed(names).cpu().numpy()
 
-    chat = _chat(config)
-    if config.grouper == "llm" and not chat:
-        raise ConfigError("grouper llm needs a proposer; set one, or use grouper table")
+    chat = _chat(config, config.choice("proposer"))
+    groups_alone = config.grouper == "llm" and config.server_url and config.choice("proposer") != "server"
+    grouping_chat = _chat(config, "server") if groups_alone else chat  # a server for that alone need not see
+    if config.grouper == "llm" and not grouping_chat:
+        raise ConfigError("grouper llm needs a proposer or a server_url; set one, or use grouper table")
     by_llm = config.grouper == "llm" or (config.grouper == "auto" and chat and chat.capable)
     return Models(
         segmenter,
         LlmProposer(chat, config.names_per_view) if chat else None,
-        LlmGrouper(chat) if chat and by_llm else TableGrouper(embed),
-        remote=config.choice("proposer") == "server",
+        LlmGrouper(grouping_chat) if grouping_chat and by_llm else TableGrouper(embed),
+        remote=config.choice("proposer") == "server" or bool(groups_alone and not chat),
         encoder=SentenceEncoder(config.query_model),
         appearance=load_appearance_model(config),
         searches_catalogue=kind in _OWL,
@@ -116,8 +118,7 @@ def _segmenter_kind(config: Config) -> str:
     return kind
 
 
-def _chat(config: Config) -> Chat | None:
-    name = config.choice("proposer")
+def _chat(config: Config, name: str) -> Chat | None:
     if name == "none":
         return None
     if name == "server":

@@ -164,6 +164,8 @@ def test_the_llm_groups_when_it_is_capable(folders):
     own = {"segmenter": folders["sam3"], "appearance_model": "none"}
     config = Config(**own, server_url="http://127.0.0.1:9/v1", server_model="never asked")
     assert isinstance(load_models(config).grouper, LlmGrouper)
+    for_grouping = load_models(config.model_copy(update={"proposer": "none", "grouper": "llm"}))
+    assert isinstance(for_grouping.grouper, LlmGrouper) and not for_grouping.proposer
     assert not isinstance(load_models(Config(**own, proposer=folders["qwen"])).grouper, LlmGrouper)
 
 

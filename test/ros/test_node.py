@@ -31,6 +31,8 @@ from group3d_ros.demo import running
 from group3d_ros.node import SUCCESS, Group3DNode
 from group3d_ros.outputs.publishers import MAP_QOS
 from group3d_ros.player import Player, view_messages
+from functools import partial
+from group3d_ros.msg import ObjectArray
 from group3d_ros.srv import AddLabels
 
 WITHOUT_DEPTH = "camera_info", "camera_pose", "image"
@@ -57,11 +59,23 @@ def test_views_in_boxes_and_markers_out_then_a_new_name_then_a_reset():
             assert (box.pose.position.x, box.header.frame_id) == (item.center[0], "map")
 
         assert not call(player, AddLabels, "add_labels", labels=[""]).success
-        assert call(player, AddLabels, "add_labels", labels=["Gizmos"]).success
+        added = call(player, AddLabels, "add_labels", labels=["Gizmos", "piano"])
+        assert (added.success, added.message) == (True, "gizmo: id 5; piano: none found")
         assert player.spin_until(
             lambda: any(o.label == "gizmo" and o.views > 8 for o in player.map.objects), PATIENCE_S
         )
         ids = {item.id for item in player.map.objects}
+
+        candidates = []
+        player.create_subscription(ObjectArray, "group3d/candidates", candidates.append, MAP_QOS)
+
+        def holds(count):
+            return candidates and (len(player.map.objects), len(candidates[-1].objects)) == (count, 5 - count)
+
+        for min_score, count in ((1.0, 0), (0.5, 5)):
+            parameters = [Parameter("min_score", value=min_score).to_parameter_msg()]
+            assert call(player, SetParameters, "set_parameters", parameters=parameters).results[0].successful
+            assert player.spin_until(partial(holds, count), PATIENCE_S)
 
         assert call(player, Trigger, "reset").success
         assert settled(player) == []

@@ -94,6 +94,8 @@ def test_groups_in_prose_are_read_and_nonsense_is_refused():
     for reply in ("", "I cannot do that", '[["desk", "tab', json.dumps([names]), json.dumps(names)):
         with pytest.raises(ModelError):
             parse_groups(reply, names)
+    with pytest.raises(ModelError, match="each name with itself"):
+        parse_groups(json.dumps({"groups": [[name, name] for name in ["name", *names]]}), names)
 
 
 @given(st.permutations("abcdef"), st.lists(st.sampled_from(["a+b", "b+c", "a+e", "d+f", "c+d"])))
