@@ -65,9 +65,7 @@ def change(room: Room, later: Room) -> None:
     def at(thing: object, others: Sequence[SceneObject], iou: float = 0.2) -> list[SceneObject]:
         boxes = np.array([(each.min, each.max) for each in (thing, *others)])
         return [
-            other
-            for other, value in zip(others, aligned_overlap(boxes[:1], boxes[1:])[0], strict=True)
-            if value > iou
+            other for other, value in zip(others, aligned_overlap(boxes[:1], boxes[1:])[0], strict=True) if value > iou
         ]
 
     scene = room.fill(room.empty_map())

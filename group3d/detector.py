@@ -16,7 +16,6 @@ from group3d.models.protocols import AppearanceModel
 from group3d.models.stack import Models, load_appearance_model, load_models
 from group3d.perception.pipeline import Perception, PerceptionResult
 from group3d.perception.recorded import RecordedMasks
-from group3d.perception.second_opinion import APPEARANCE_ROLE
 from group3d.query.search import goes_by
 from group3d.scene_map import SceneMap
 from group3d.types import LazyView, Mask, SceneObject, SkippedView, View
@@ -121,8 +120,7 @@ class Detector:
     @property
     def unjudged_crops(self) -> int:
         """Those that the last update had to do without, and that will be judged."""
-        is_judging = self.models.appearance and APPEARANCE_ROLE not in self.perception.problems
-        return sum(record.opinion is None for record in self._crops) if is_judging else 0
+        return sum(record.opinion is None for record in self._crops) if self.perception.is_judging else 0
 
     def answering_to(self, names: Iterable[str]) -> dict[str, tuple[SceneObject, ...]]:
         objects = self.update()

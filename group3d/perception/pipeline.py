@@ -22,7 +22,7 @@ from group3d.perception.crops import attach_crops, decoded, encoded, people_amon
 from group3d.perception.grouping import Grouping
 from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
-from group3d.perception.second_opinion import SecondOpinion
+from group3d.perception.second_opinion import APPEARANCE_ROLE, SecondOpinion
 from group3d.types import Array, Crop, Mask, Opinion, SceneObject, View
 from group3d.vocabulary.catalogue import CATALOGUE
 from group3d.vocabulary.words import CONCEPTS, STARTERS, labels_for
@@ -91,6 +91,10 @@ class Perception:
     def problems(self) -> dict[str, str]:
         """The roles that are failing while the map goes on, and why."""
         return dict(self._calls.problems)
+
+    @property
+    def is_judging(self) -> bool:
+        return bool(self._models.appearance) and APPEARANCE_ROLE not in self._calls.problems
 
     @property
     def blindness(self) -> str:

@@ -23,7 +23,7 @@ class RecordedMasks:
 
     def __init__(self, masks: Mapping[str, list[Mask]], known: Sequence[str], model: AppearanceModel | None) -> None:
         self._appearance = model and Appearance(model, may_rename=True)
-        self.uses_objects = bool(model)
+        self.uses_objects = self.is_judging = bool(model)
         self._masks, self.problems = masks, dict[str, str]()
         self.names = dict.fromkeys([*known, *sorted({mask.label for found in masks.values() for mask in found})])
         self._groups: list[list[str]] | None = TableGrouper().group(list(self.names))

@@ -16,6 +16,8 @@ from rooms import FURNITURE, Thing, assert_finds, look_at, orbit, record
 
 rclpy = pytest.importorskip("rclpy", reason="needs ROS 2; use scripts/test")
 
+from functools import partial
+
 from harness import PATIENCE_S, call, live, play, settled
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
@@ -28,11 +30,10 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from group3d.models.stack import Models
 from group3d_ros.demo import running
+from group3d_ros.msg import ObjectArray
 from group3d_ros.node import SUCCESS, Group3DNode
 from group3d_ros.outputs.publishers import MAP_QOS
 from group3d_ros.player import Player, view_messages
-from functools import partial
-from group3d_ros.msg import ObjectArray
 from group3d_ros.srv import AddLabels
 
 WITHOUT_DEPTH = "camera_info", "camera_pose", "image"
