@@ -43,7 +43,7 @@ def test_the_demo_finds_the_samples_furniture_with_the_real_models(tmp_path):
     furniture += [(noun, STUDIO[noun][0]) for noun in ("bowl", "door", "refrigerator")]
     assert [len(at(objects, *thing)) for thing in furniture] == [1] * 8
     found = sum(bool(at(objects, noun, xy)) for noun, places in STUDIO.items() for xy in places)
-    assert len(objects) - found <= 23, objects  # 21 are false, doubles or wrongly named
+    assert len(objects) - found <= 9, objects  # three are misnamed, and four are the sofa's pillows
     assert len(SceneMap.load(tmp_path / "map.g3d")) == 32 and (tmp_path / "map.png").stat().st_size > 10_000
 
     check_result(objects, is_plain_sample=True)
