@@ -81,7 +81,7 @@ def test_the_nearest_comes_first_and_an_empty_map_has_no_answer(recording):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_an_approach_faces_its_object_clear_of_all_and_in_free_space(seed):
-    scene, rng = mapped(noisy_room(seed)), np.random.default_rng(seed)
+    scene, rng = mapped(noisy_room(seed), min_score=0), np.random.default_rng(seed)
     cells = np.kron(rng.choice([0, 100, -1], (12, 12), p=[0.8, 0.1, 0.1]), np.ones((10, 10))).astype(np.int8)
     grid = Grid(cells, 0.07, Pose2D(0, -6, math.pi / 4))
     rows, columns = np.nonzero(cells)

@@ -48,7 +48,7 @@ def test_the_demo_finds_the_samples_furniture_with_the_real_models(tmp_path):
 
     check_result(objects, is_plain_sample=True)
     with pytest.raises(Group3DError, match="did not find bowl"):
-        check_result([item for item in objects if item.label != "bowl"], is_plain_sample=True)
+        check_result([item for item in objects if not item.label.endswith("bowl")], is_plain_sample=True)
 
 
 def test_a_demo_that_finds_nothing_fails():

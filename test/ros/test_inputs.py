@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from paint import PaintImage
 from robot import (
     BASE_T_CAMERA,
     MS,
@@ -33,7 +34,7 @@ from robot import (
     without,
     write_bag,
 )
-from rooms import FURNITURE, assert_finds, assert_same, look_at, objects_from, render, write_folder
+from rooms import COLORS, FURNITURE, assert_finds, assert_same, look_at, objects_from, render, write_folder
 
 rclpy = pytest.importorskip("rclpy", reason="needs ROS 2; use scripts/test")
 
@@ -320,7 +321,8 @@ def test_tf_is_not_interpolated_across_a_gap_or_a_bad_transform(rig, views):
 
 
 def test_one_recording_gives_the_same_objects_as_a_folder_a_bag_and_live_topics(tmp_path, recording, views):
-    objects = partial(objects_from, recording)
+    # With the masks that the node's segmenter gives, which leaves out slivers.
+    objects = partial(objects_from, [(view, PaintImage(view.rgb).segment(COLORS)) for view, _ in recording])
     expected = objects(read_views(write_folder(tmp_path / "folder", recording)))
     assert_finds(expected, FURNITURE)
     assert_same(
