@@ -37,8 +37,12 @@ def _cutaway(scene_geometry: SceneGeometry, towards: Array) -> Array:
     keep = z_m < np.where(
         along_m > np.percentile(along_m, (2, 98)).mean(), np.percentile(z_m, 2) + 0.25, scene_geometry.roof_m
     )
+    by_x = points_m[:, 0].argsort()
+    xs_m = points_m[by_x, 0]
     for item in scene_geometry.objects:
-        keep |= ((points_m > np.subtract(item.min, 0.03)) & (points_m < np.add(item.max, 0.03))).all(1)
+        low_m, high_m = np.subtract(item.min, 0.03), np.add(item.max, 0.03)
+        near = by_x[slice(*xs_m.searchsorted((low_m[0], high_m[0])))]
+        keep[near] |= ((points_m[near] > low_m) & (points_m[near] < high_m)).all(1)
     return np.asarray(keep)
 
 
