@@ -111,10 +111,10 @@ def _hits(truth: Boxes, found: Boxes, labels: list[str]) -> Array:
     return hits
 
 
-def counted_as(label: str, known: Collection[str], broader: Mapping[str, str]) -> str:
+def counted_as(label: str, known: Collection[str]) -> str:
     """The truth's label that a detection's stands for: itself, its broader name or what it ends in. Else empty."""
     endings = (label.split(" ", start)[-1] for start in range(1, label.count(" ") + 1))
-    return next((name for name in (label, broader.get(label, ""), *endings) if name in known), "")
+    return next((name for name in (label, BROADER.get(label, ""), *endings) if name in known), "")
 
 
 def _true_counts(scenes: Sequence[tuple[Boxes, Boxes]]) -> Counter[str]:
@@ -126,7 +126,7 @@ def _true_counts(scenes: Sequence[tuple[Boxes, Boxes]]) -> Counter[str]:
 def verdicts(truth: Boxes, found: Boxes) -> list[bool | None]:
     """Whether each detection, best first, is right at an IoU of 0.25. None if the truth has no thing of its kind."""
     known = {box.label for box in truth}
-    labels = [counted_as(box.label, known, BROADER) for box in found]
+    labels = [counted_as(box.label, known) for box in found]
     return [bool(hits[0]) if label else None for label, hits in zip(labels, _hits(truth, found, labels), strict=True)]
 
 
@@ -151,7 +151,7 @@ def evaluate(
     for truth, found in scenes:
         found = sorted(found, key=lambda box: -box.score)
         if broader is None:
-            labels = [counted_as(box.label, counts, BROADER) for box in found]
+            labels = [counted_as(box.label, counts) for box in found]
         else:
             labels = [box.label if box.label in counts else broader.get(box.label, "") for box in found]
         for box, label, hit in zip(found, labels, _hits(truth, found, labels), strict=True):

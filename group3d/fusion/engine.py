@@ -21,7 +21,7 @@ from group3d.memory.crops import Crops
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
 from group3d.memory.records import CropRecord
-from group3d.snapshot import ObjectGeometry
+from group3d.snapshot import ObjectGeometry, confirmed
 from group3d.types import Array, SceneObject
 from group3d.vocabulary.scene_vocabulary import Vocabulary
 
@@ -60,7 +60,7 @@ class Fusion:
         self.cluster_index.remove(ended)
         self._describe([cluster for cluster in faced if cluster not in ended] + merged + self._judged())
         found = self.cluster_index.publish(self._identify, self._identities.confirmed, self._config.least_score)
-        self._identities.confirmed = {item.id for item in found if item.score >= self._config.least_score}
+        self._identities.confirmed = {item.id for item in confirmed(found, self._config.least_score)[0]}
         return found
 
     def geometry(self) -> dict[int, ObjectGeometry]:

@@ -47,15 +47,11 @@ _HEADS = KNOWN | CATALOGUE.keys()
 
 
 @lru_cache(maxsize=8192)
-def listed_name(name: str) -> str | None:
-    """The catalogue's word for a name, for its synonym or for what it ends in."""
-    head = head_of(name, _HEADS)
-    synonyms = CONCEPTS[head].names if head in CONCEPTS else ()
-    return next((each for each in (head, *synonyms) if each in CATALOGUE), None)
-
-
 def usual_size(name: str) -> UsualSize | None:
-    return CATALOGUE.get(listed_name(name) or "")
+    """The catalogue's for the name, for its synonym or for what it ends in."""
+    head = head_of(name, _HEADS) or ""
+    synonyms = CONCEPTS[head].names if head in CONCEPTS else ()
+    return next((CATALOGUE[each] for each in (head, *synonyms) if each in CATALOGUE), None)
 
 
 def is_usual_part(name: str, whole: str) -> bool:
