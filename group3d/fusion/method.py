@@ -10,6 +10,7 @@ import numpy as np
 
 from group3d.config import Config
 from group3d.fusion.confirmation.best_crops import opinions_of
+from group3d.fusion.confirmation.completion import completed_boxes
 from group3d.fusion.confirmation.confidence import cues_of, probability
 from group3d.fusion.confirmation.naming import choose_name
 from group3d.fusion.confirmation.sightings import count_sightings, has_vanished
@@ -17,7 +18,7 @@ from group3d.fusion.confirmation.viewpoints import Viewpoints
 from group3d.fusion.floor_and_walls import FloorAndWalls
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.linkage import linkage_clusters
-from group3d.fusion.objects import Cluster, completed_boxes, describe
+from group3d.fusion.objects import Cluster, describe
 from group3d.fusion.overlap import Component
 from group3d.fusion.paper import PaperMethod, greedy_clusters
 from group3d.fusion.shapes import Shape, voted_shapes

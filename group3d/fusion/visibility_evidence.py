@@ -60,15 +60,19 @@ class VisibilityEvidence:
             return self.unoccluded_views
         return {view for view in self.unoccluded_views if view > vacant[-1]}
 
+    def unseen_steps(self) -> int:
+        """For how many steps no view has seen into the space right behind it."""
+        seen, through = self.counts[..., : len(_WITHIN)]
+        return int(((through > seen).mean(1) <= 1 / 3).cumprod().sum())
+
     def hidden_depth_m(self, shape: Shape) -> float:
         """How far an object of which only the front was seen must reach back to meet the wall.
 
         The room goes on above or beside it up to a wall, yet no view has seen into the space right behind it.
         """
-        seen, through = self.counts
-        is_open = (through[:, len(_WITHIN) :] > 0).mean(1) > OPEN_SHARE
+        is_open = (self.counts[1, :, len(_WITHIN) :] > 0).mean(1) > OPEN_SHARE
         steps = int(is_open.argmin())
-        if steps < MIN_OPEN_STEPS or ((through > seen)[:steps, : len(_WITHIN)].mean(1) > 1 / 3).any():
+        if not MIN_OPEN_STEPS <= steps <= self.unseen_steps():
             return 0.0
         hidden_m, size_m = (steps + 1) * STEP_M, shape.box_m[1] - shape.box_m[0]
         depth_m, width_m = size_m[self.back_axis], size_m[1 - self.back_axis]

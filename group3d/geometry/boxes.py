@@ -33,6 +33,10 @@ def rotated(points: Tensor, yaw: Tensor) -> Tensor:
     return torch.stack([cos * x - sin * y, sin * x + cos * y, z], 1)
 
 
+def rotated_point(x: float, y: float, yaw: float) -> tuple[float, float]:
+    return math.cos(yaw) * x - math.sin(yaw) * y, math.sin(yaw) * x + math.cos(yaw) * y
+
+
 def trimmed_extents(points: Tensor, trim: int) -> Tensor:
     """The low and high corner (sets x 2 x 3) with `trim` points left out at each end of each axis."""
     return torch.stack([points.topk(trim + 1, largest=largest).values[..., -1] for largest in (False, True)], 1)

@@ -15,6 +15,8 @@ class UsualSize(NamedTuple):
     height_m: tuple[float, float]
     stands_on_floor: bool
     is_flat: bool
+    is_solid: bool
+    is_sunk: bool
 
 
 def _range(text: str) -> tuple[float, float]:
@@ -23,8 +25,8 @@ def _range(text: str) -> tuple[float, float]:
 
 
 def _entries(line: str) -> dict[str, UsualSize]:
-    width, height, place, names = line.split("|")
-    size = UsualSize(_range(width), _range(height), "floor" in place, "flat" in place)
+    width, height, traits, names = line.split("|")
+    size = UsualSize(_range(width), _range(height), *(trait in traits for trait in ("floor", "flat", "solid", "sunk")))
     return dict.fromkeys(map(normalize_label, names.split(",")), size)
 
 
