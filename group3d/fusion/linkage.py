@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
@@ -9,13 +11,45 @@ from scipy.spatial.distance import squareform
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.overlap import Component
 from group3d.geometry.boxes import aligned_overlap
+from group3d.geometry.voxels import TICKS_PER_VOXEL
 from group3d.types import Array
+from group3d.vocabulary.catalogue import usual_size
 
 MIN_SIMILARITY = 0.07
 CORE_SIMILARITIES = 0.2, 0.4, 0.6, 0.8  # each for the cores that the one before leaves in dispute
 APART_OVERLAP = 0.3
 VETO_SHARE = 0.1
 DISPUTED_SHARE = 0.4
+ROW_WIDTHS = 1.35
+MEMBER_WITHIN, MEMBER_AREA = 0.85, 0.6
+
+
+def with_rows_apart(component: Component, lifted: LiftedFragments, names: Sequence[str]) -> Component:
+    """A mask of several things may not link them."""
+    fragments = component.fragments
+    if len(fragments) == 1:
+        return component
+    is_row = _is_too_wide(fragments, lifted, names) | _holds_better_mask(fragments, lifted)
+    one, other = is_row[fragments.searchsorted(component.links[:, :2].T)]
+    return Component(fragments, component.links[one == other])
+
+
+def _is_too_wide(fragments: Array, lifted: LiftedFragments, names: Sequence[str]) -> Array:
+    sizes = [usual_size(names[label]) for label in lifted.fragments.label[fragments].tolist()]
+    widest_m = np.array([size.width_m[1] if size else np.inf for size in sizes])
+    low, high = lifted.bounds.array[fragments, :, :2].swapaxes(0, 1)
+    return np.asarray(((high - low).max(1) - 1) * lifted.tick_m * TICKS_PER_VOXEL > ROW_WIDTHS * widest_m)
+
+
+def _holds_better_mask(fragments: Array, lifted: LiftedFragments) -> Array:
+    """As a wall of cabinets holds one cabinet, of which the segmenter is surer."""
+    views, scores = lifted.fragments.keyframe[fragments], lifted.fragments.score.array[fragments]
+    outer, inner = np.nonzero((views[:, None] == views) & (scores[:, None] < scores))
+    windows = lifted.fragments.mask_windows(fragments)
+    areas = (windows[:, 1] - windows[:, 0]).prod(1)
+    _, within = aligned_overlap(windows[outer], windows[inner])
+    holds = (within > MEMBER_WITHIN) & (areas[inner] < MEMBER_AREA * areas[outer])
+    return np.bincount(outer[holds], minlength=len(fragments)) > 0
 
 
 def linkage_clusters(component: Component, lifted: LiftedFragments, veto: bool) -> list[Array]:

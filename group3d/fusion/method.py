@@ -17,7 +17,7 @@ from group3d.fusion.confirmation.sightings import count_sightings, has_vanished
 from group3d.fusion.confirmation.viewpoints import Viewpoints
 from group3d.fusion.floor_and_walls import FloorAndWalls
 from group3d.fusion.lifting import LiftedFragments
-from group3d.fusion.linkage import linkage_clusters
+from group3d.fusion.linkage import linkage_clusters, with_rows_apart
 from group3d.fusion.objects import Cluster, describe
 from group3d.fusion.overlap import Component
 from group3d.fusion.paper import PaperMethod, greedy_clusters
@@ -28,7 +28,6 @@ from group3d.types import Array, SceneObject
 from group3d.vocabulary.catalogue import usual_size
 from group3d.vocabulary.scene_vocabulary import Vocabulary
 
-ROW_WIDTHS = 1.35
 FLAT_M = 0.05
 
 
@@ -65,18 +64,8 @@ class DefaultMethod:
         if not self._config.uses("linkage"):
             return greedy_clusters(components, lifted)
         if self._config.uses("rows"):
-            components = [self._with_rows_apart(component, lifted) for component in components]
+            components = [with_rows_apart(component, lifted, self._vocabulary.names) for component in components]
         return [linkage_clusters(component, lifted, self._config.uses("veto")) for component in components]
-
-    def _with_rows_apart(self, component: Component, lifted: LiftedFragments) -> Component:
-        """A mask far too wide for its name covers several things, and may not link them."""
-        fragments, names = component.fragments, self._vocabulary.names
-        sizes = [usual_size(names[label]) for label in lifted.fragments.label[fragments].tolist()]
-        widest_m = np.array([size.width_m[1] if size else np.inf for size in sizes])
-        low, high = lifted.bounds.array[fragments, :, :2].swapaxes(0, 1)
-        is_row = ((high - low).max(1) - 1) * self._config.voxel_size_m > ROW_WIDTHS * widest_m
-        one, other = is_row[fragments.searchsorted(component.links[:, :2].T)]
-        return Component(fragments, component.links[one == other])
 
     def measure(
         self, clusters: list[Array], lifted: LiftedFragments, floor_and_walls: FloorAndWalls

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -16,9 +15,11 @@ from group3d.models.protocols import AppearanceModel
 from group3d.perception.crops import decoded
 from group3d.types import Array, Crop, Opinion
 from group3d.vocabulary.catalogue import BACKGROUND, CATALOGUE
+from group3d.vocabulary.words import plain_name
 
 LISTED_PRIOR = 8.0  # of a name that the segmenter is asked for, against 1 for the rest of the catalogue
 WANTED_PRIOR = 25.0  # of one that the user gave
+TEMPERATURE = 2.0  # the model is surer of a small, masked crop than it has reason to be
 KEPT_NAMES = 24
 CLEAR_PROBABILITY = 0.3
 _BATCH = 8
@@ -60,9 +61,13 @@ class Appearance:
     def _use(self, priors: Mapping[str, float]) -> None:
         if priors != self._priors or not self._names:
             weights = dict.fromkeys(CATALOGUE, 1.0) | dict.fromkeys(BACKGROUND, LISTED_PRIOR) | dict(priors)
-            self._vectors = self._model.logit_scale * self._model.embed_names(list(weights))
-            self._names, self._log_priors = list(weights), np.array(list(map(math.log, weights.values())))
-            self._key = zlib.crc32(ascii((self._model.name, self._may_rename, sorted(weights.items()))).encode())
+            self._vectors = self._model.logit_scale / TEMPERATURE * self._model.embed_names(list(weights))
+            self._log_priors = np.log(list(weights.values()))
+            names, self._name_of = np.unique([plain_name(name, priors) for name in weights], return_inverse=True)
+            self._names = names.tolist()
+            self._key = zlib.crc32(
+                ascii((self._model.name, self._may_rename, TEMPERATURE, sorted(weights.items()))).encode()
+            )
             self._priors = priors
 
     def _embed(self, crops: list[Crop]) -> Iterable[Array]:
@@ -75,6 +80,7 @@ class Appearance:
 
     def _opinion(self, embedding: Array) -> Opinion:
         shares = softmax(self._vectors @ embedding.astype(np.float32) + self._log_priors)
+        shares = np.bincount(self._name_of, shares)
         names = {self._names[index]: round(float(shares[index]), 4) for index in np.argsort(-shares)[:KEPT_NAMES]}
         asked = [name for name in names if name in self._priors]
         return Opinion(self._model.name, embedding, self._key, names, asked, self._may_rename)

@@ -25,7 +25,7 @@ from group3d.perception.questions import EveryView, ProposerScheduler, Question,
 from group3d.perception.second_opinion import APPEARANCE_ROLE, SecondOpinion
 from group3d.types import Array, Crop, Mask, Opinion, SceneObject, View
 from group3d.vocabulary.catalogue import CATALOGUE
-from group3d.vocabulary.words import CONCEPTS, STARTERS, labels_for
+from group3d.vocabulary.words import CONCEPTS, STARTERS, labels_for, plain_name
 
 MIN_NOVELTY = 0.1
 FADING = 0.7
@@ -158,7 +158,9 @@ class Perception:
         avoids_people = self._models.appearance and not self._rest and self._config.ignores("person")
         masks = self._segment(kept, self.names | {"person": None} if avoids_people else self.names)
         if self._rest:
-            masks += cast(OpenEndedImage, kept.frame).segment_rest(self._rest)
+            for mask in cast(OpenEndedImage, kept.frame).segment_rest(self._rest):
+                mask.label = plain_name(mask.label, self.names)
+                masks.append(mask)
             self._grouping.add(mask.label for mask in masks)
         if self._models.appearance:
             kept.jpeg, kept.people = encoded(rgb), people_among(masks)

@@ -25,7 +25,7 @@ class Cues(NamedTuple):
 
 
 WEIGHTS = {
-    "with an opinion": Cues(1.16, 1.01, 0.17, -0.22, 1.16, -0.75, -2.08, 1.82, 0.59, -1.62, -2.23),
+    "with an opinion": Cues(0.97, 0.76, 0.85, -0.75, 1.72, -0.76, -0.5, 1.17, 0.8, -0.32, -2.6),
     "without": Cues(2.53, 1.85, 0.4, -0.34, 2.73, -3.22, -4.46),
 }
 """Of two logistic regressions. bench/calibration.py fits and checks them."""
