@@ -77,7 +77,7 @@ def report(maps: list[tuple[Path, str, Rows]]) -> None:
     for kind in sorted({kind for _, kind, _ in maps}):
         own = [(rows.scores(without[truth]), rows.is_right) for truth, other, rows in maps if other == kind]
         reliability(kind, *map(np.concatenate, zip(*own, strict=True)))
-    print(Cues(*fitted(joined([rows for _, _, rows in maps])).round(2).tolist()))
+    print(Cues(*fitted(joined([rows for _, _, rows in maps])).round(1).tolist()))
 
 
 def main() -> None:

@@ -113,7 +113,8 @@ class ClusterIndex:
         low_m, high_m = extents_m[slots, 0].min(0), extents_m[slots, 1].max(0)
         near = np.flatnonzero(((extents_m[:, 0] <= high_m) & (extents_m[:, 1] >= low_m)).all(1))
         iou, _ = aligned_overlap(extents_m[slots, None], extents_m[near])
-        one, other = np.nonzero((iou > 0) & (slots[:, None] != near))
+        is_repeated = np.isin(near, slots) & (near <= slots[:, None])
+        one, other = np.nonzero((iou > 0) & ~is_repeated)
         pairs = list(zip(slots[one].tolist(), near[other].tolist(), strict=True))
         if not pairs:
             return []

@@ -15,6 +15,7 @@ from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.method import fusion_method
 from group3d.fusion.objects import Cluster
 from group3d.fusion.overlap import Component, OverlapGraph
+from group3d.fusion.shapes import apparent_size
 from group3d.fusion.visibility import views_of
 from group3d.fusion.visibility_evidence import observe
 from group3d.memory.crops import Crops
@@ -180,5 +181,6 @@ class Fusion:
             labels = map(self._vocabulary.names.__getitem__, fragments.label[part].tolist())
             detections = list(map(Detection, views.tolist(), labels, fragments.score.array[part].tolist()))
             seen_in, gone = frozenset(views.tolist()), not len(now)
-            clusters.append(Cluster(whole, part, gone, seen_in, (first_ns, last_ns), detections, shape, visibility))
+            measures = shape, apparent_size(part, shape, self._lifted), visibility
+            clusters.append(Cluster(whole, part, gone, seen_in, (first_ns, last_ns), detections, *measures))
         return clusters

@@ -90,8 +90,8 @@ class DefaultMethod:
         cluster.vanished = can_vanish and has_vanished(cluster.views, unoccluded, viewpoints)
         if cluster.vanished:
             return None
-        cluster.cues = cues_of(sightings, naming, seen)
-        score = probability(cluster.cues, awaits_opinion=bool(cluster.crops) and naming.support is None)
+        cluster.cues = cues_of(sightings, naming, seen, len(cluster.visibility.vacant & unoccluded) / len(unoccluded))
+        score = probability(cluster.cues, has_crops=bool(cluster.crops))
         scores = {name: score * share for name, share in naming.shares.items()}
         boxes_m = completed_boxes(cluster, naming.label, cluster.visibility, config)
         return describe(cluster, scores, lifted.keyframes.origin_m, *boxes_m)

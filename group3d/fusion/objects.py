@@ -11,7 +11,7 @@ import numpy as np
 from group3d.fusion.confirmation.confidence import Cues
 from group3d.fusion.confirmation.naming import SeenSize
 from group3d.fusion.confirmation.sightings import Detection
-from group3d.fusion.shapes import Shape
+from group3d.fusion.shapes import ApparentSize, Shape
 from group3d.fusion.visibility_evidence import VisibilityEvidence
 from group3d.geometry.boxes import rotated_point
 from group3d.memory.records import CropRecord
@@ -34,6 +34,7 @@ class Cluster:
     """The first and the last sighting."""
     detections: list[Detection]
     shape: Shape
+    apparent_size: ApparentSize
     visibility: VisibilityEvidence | None
     """None under the paper's method."""
     id: int = 0
@@ -51,7 +52,9 @@ class Cluster:
     def seen_size(self) -> SeenSize:
         low_m, high_m = self.shape.box_m
         length_m, width_m, height_m = (high_m - low_m).tolist()
-        return SeenSize(max(length_m, width_m), height_m, float(high_m[2] + self.shape.anchor_m[2] - self.floor_m))
+        top_m = float(high_m[2] + self.shape.anchor_m[2] - self.floor_m)
+        lacking_m = max(0, self.apparent_size.median_m - math.hypot(length_m, width_m, height_m))
+        return SeenSize(max(length_m, width_m), height_m, top_m, lacking_m, self.apparent_size.largest_rad)
 
 
 def _vector(values: Array) -> Vector3:

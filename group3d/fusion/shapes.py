@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,6 +35,22 @@ class Shape:
     extent_m: Array
     points_m: Array
     """3 x N, spread over the surface."""
+
+
+class ApparentSize(NamedTuple):
+    """Of the diagonals of a cluster's masks."""
+
+    median_m: float
+    largest_rad: float
+
+
+def apparent_size(cluster: Array, shape: Shape, lifted: LiftedFragments) -> ApparentSize:
+    keyframes, views = lifted.keyframes, lifted.fragments.keyframe[cluster]
+    low, high = lifted.fragments.mask_windows(cluster).swapaxes(0, 1)
+    diagonals_rad = np.hypot(*(high - low).T) / keyframes.intrinsics.array[views, 0, 0]
+    axes, cameras_m = keyframes.map_T_camera.array[views, :3, 2:].transpose(2, 0, 1)
+    depths_m = ((shape.anchor_m + shape.extent_m.mean(0) - cameras_m) * axes).sum(1)
+    return ApparentSize(float(np.sort(diagonals_rad * depths_m)[len(cluster) // 2]), float(diagonals_rad.max()))
 
 
 def kept_points(points_m: Tensor, keep: Tensor) -> Tensor:

@@ -65,9 +65,8 @@ class Appearance:
             self._log_priors = np.log(list(weights.values()))
             names, self._name_of = np.unique([plain_name(name, priors) for name in weights], return_inverse=True)
             self._names = names.tolist()
-            self._key = zlib.crc32(
-                ascii((self._model.name, self._may_rename, TEMPERATURE, sorted(weights.items()))).encode()
-            )
+            grounds = self._model.name, self._may_rename, TEMPERATURE, sorted(weights.items())
+            self._key = zlib.crc32(ascii(grounds).encode())
             self._priors = priors
 
     def _embed(self, crops: list[Crop]) -> Iterable[Array]:

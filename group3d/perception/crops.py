@@ -19,12 +19,25 @@ MAX_ASPECT = 2.0
 LONG_SIDE = 256
 CUT_MERIT = 0.4  # of a mask that the image's edge cuts
 QUALITY_STEP = 1.4  # a crop that is less than this much better is not worth another embedding
+WORN_SHARE = 0.6
+_WEARABLE = "clothes", "shoe"
 _WITH_PERSON = -100
 _EDGE_SHARE = 0.01
 
 
 def people_among(masks: Iterable[Mask]) -> list[Mask]:
     return [mask for mask in masks if denotes("person", mask.label)]
+
+
+def without_worn(masks: Sequence[Mask], people: Sequence[Mask]) -> list[Mask]:
+    """What a person wears or holds walks away with the person."""
+    return [mask for mask in masks if mask in people or not any(_is_worn(mask, person) for person in people)]
+
+
+def _is_worn(mask: Mask, person: Mask) -> bool:
+    if any(denotes(kind, mask.label) for kind in _WEARABLE):  # a person's mask often leaves the shoes out
+        return bool(_window(person.pixels, (_bounds(mask) + [[-_EDGE_SHARE], [_EDGE_SHARE]]).clip(0, 1)).any())
+    return bool(person.pixels[mask.pixels].sum() > WORN_SHARE * mask.crop.sum())
 
 
 def attach_crops(rgb: Array, masks: Sequence[Mask], people: Sequence[Mask]) -> None:

@@ -18,7 +18,7 @@ from group3d.memory.records import CropRecord
 from group3d.models.protocols import EncodedImage, OpenEndedImage
 from group3d.models.stack import Models
 from group3d.perception.async_calls import AsyncCalls
-from group3d.perception.crops import attach_crops, decoded, encoded, people_among
+from group3d.perception.crops import attach_crops, decoded, encoded, people_among, without_worn
 from group3d.perception.grouping import Grouping
 from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
@@ -57,7 +57,7 @@ class _Kept:
     asked: set[str] = field(default_factory=set)
     jpeg: bytes = b""
     people: list[Mask] = field(default_factory=list)
-    """These two are for the crops of later masks."""
+    """These two are for later masks and their crops."""
 
 
 class Perception:
@@ -162,15 +162,17 @@ class Perception:
                 mask.label = plain_name(mask.label, self.names)
                 masks.append(mask)
             self._grouping.add(mask.label for mask in masks)
+        kept.people = people_among(masks) if self._config.method == "default" else []
+        masks = without_worn(masks, kept.people)
         if self._models.appearance:
-            kept.jpeg, kept.people = encoded(rgb), people_among(masks)
+            kept.jpeg = encoded(rgb)
             attach_crops(rgb, masks, kept.people)
         return masks
 
     def _segment(self, kept: _Kept, names: Iterable[str]) -> list[Mask]:
         names = [name for name in names if name not in kept.asked]
         kept.asked.update(names)
-        masks = kept.frame.segment(names) if names else []
+        masks = without_worn(kept.frame.segment(names), kept.people) if names else []
         self._grouping.add(mask.label for mask in masks)
         if masks and kept.jpeg:
             attach_crops(decoded(kept.jpeg), masks, kept.people)

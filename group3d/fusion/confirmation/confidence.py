@@ -7,53 +7,68 @@ from typing import NamedTuple
 
 from group3d.fusion.confirmation.naming import Naming, SeenSize, size_misfit
 from group3d.fusion.confirmation.sightings import Sightings
+from group3d.vocabulary.catalogue import BACKGROUND
+from group3d.vocabulary.words import word_group
 
 
 class Cues(NamedTuple):
     bias: float
     hit_rate: float
     hits: float
-    one_viewpoint: float
     mask_score: float
+    seen_through: float
     too_large: float
     too_small: float
-    support: float = 0.0
-    log_support: float = 0.0
+    sliver: float
+    tiny: float
+    has_opinion: float = 0.0
+    """It picks the weights. Without one, the rest are 0 too."""
+    name_support: float = 0.0
+    group_support: float = 0.0
+    background: float = 0.0
     renamed: float = 0.0
     rare: float = 0.0
-    """These four are 0 without an opinion."""
 
 
 WEIGHTS = {
-    "with an opinion": Cues(0.97, 0.76, 0.85, -0.75, 1.72, -0.76, -0.5, 1.17, 0.8, -0.32, -2.6),
-    "without": Cues(2.53, 1.85, 0.4, -0.34, 2.73, -3.22, -4.46),
+    "with an opinion": Cues(0.5, 1.0, 0.5, 1.6, -1.5, -1.6, -1.2, -1.8, -1.1, 0.0, 1.9, 1.9, -1.9, -0.8, -2.6),
+    "without": Cues(2.5, 1.7, 0.5, 2.9, -1.9, -3.5, -4.4, -2.1, -2.9),
 }
 """Of two logistic regressions. bench/calibration.py fits and checks them."""
 AWAITING_LOGIT = 2.0  # so that little is confirmed only to be taken back when its crop is judged
+SLIVER_RATIO = 1.35
+TINY_RAD = 0.15
 
 
-def cues_of(sightings: Sightings, naming: Naming, seen: SeenSize) -> Cues:
-    too_large, too_small = size_misfit(naming.label, seen)
+def cues_of(sightings: Sightings, naming: Naming, seen: SeenSize, vacant_share: float) -> Cues:
+    too_large, too_small = size_misfit(naming.label, seen._replace(lacking_m=0))  # the box has to be right too
     cues = Cues(
         bias=1.0,
         hit_rate=math.log((sightings.hits + 0.3) / (sightings.chances + 1)),
         hits=math.log(min(sightings.hits, 20)),
-        one_viewpoint=float(sightings.hits < 1.001),
         mask_score=math.log(max(sightings.mean_score, 0.1)),
+        seen_through=vacant_share,
         too_large=too_large,
         too_small=too_small,
+        sliver=math.log(max(1, (1 + seen.lacking_m / math.hypot(seen.width_m, seen.height_m, 0.02)) / SLIVER_RATIO)),
+        tiny=math.log(max(1, TINY_RAD / seen.largest_rad)),
     )
-    if naming.support is None:
+    if not (probabilities := naming.probabilities):
         return cues
+    group = word_group(naming.label)
     return cues._replace(
-        support=naming.support,
-        log_support=math.log(naming.support + 0.02),
+        has_opinion=1.0,
+        name_support=probabilities.get(naming.label, 0.0),
+        group_support=sum(share for name, share in probabilities.items() if word_group(name) == group),
+        background=sum(share for name, share in probabilities.items() if name in BACKGROUND),
         renamed=float(naming.is_renamed),
         rare=float(naming.is_rare),
     )
 
 
-def probability(cues: Cues, awaits_opinion: bool = False) -> float:
-    weights = WEIGHTS["with an opinion" if cues.log_support else "without"]
-    logit = sum(weight * cue for weight, cue in zip(weights, cues, strict=True)) - AWAITING_LOGIT * awaits_opinion
+def probability(cues: Cues, has_crops: bool = False) -> float:
+    weights = WEIGHTS["with an opinion" if cues.has_opinion else "without"]
+    logit = sum(weight * cue for weight, cue in zip(weights, cues, strict=True))
+    if has_crops and not cues.has_opinion:
+        logit -= AWAITING_LOGIT
     return 0.5 + 0.5 * math.tanh(logit / 2)

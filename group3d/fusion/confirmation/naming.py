@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from group3d.types import Opinion
 from group3d.vocabulary.catalogue import BACKGROUND, usual_size
-from group3d.vocabulary.words import word_group
+from group3d.vocabulary.words import CONCEPTS, word_group
 
 OPINION_VOTE = 0.4  # for its first choice, beside the detector's 1 in all
+SYNONYM_VOTE = 0.5
 UNLIKELY = 0.05  # so that the appearance model alone rules no name out
 MISFIT_WEIGHT = 3.0
 _SLACK_M = 0.03
@@ -22,13 +23,17 @@ class SeenSize(NamedTuple):
     height_m: float
     top_m: float
     """Above the floor. NaN if none was seen."""
+    lacking_m: float = 0.0
+    """How much larger its masks look than their points, as when a sensor has depth for only a part of a dark chair."""
+    largest_rad: float = 1.0
+    """The diagonal of its largest mask."""
 
 
 class Naming(NamedTuple):
     shares: dict[str, float]
     """Each rival name's merit as a share of the best's, best first."""
-    support: float | None
-    """The appearance model's probability for the best name and its like. None without an opinion."""
+    probabilities: dict[str, float]
+    """The appearance model's, by name. Empty without an opinion."""
     is_renamed: bool
     """No detection had a name like it."""
     is_rare: bool
@@ -46,7 +51,7 @@ def size_misfit(name: str, seen: SeenSize) -> tuple[float, float]:
     height_m = max(seen.height_m, seen.top_m) if usual.stands_on_floor and seen.top_m > 0 else seen.height_m
     sides = (seen.width_m, *usual.width_m), (height_m, *usual.height_m)
     too_large = sum(math.log(max(1, side_m / (most_m + _SLACK_M))) for side_m, _, most_m in sides)
-    too_small = sum(math.log(max(1, least_m / (side_m + _SLACK_M))) for side_m, least_m, _ in sides)
+    too_small = sum(math.log(max(1, least_m / (side_m + seen.lacking_m + _SLACK_M))) for side_m, least_m, _ in sides)
     return too_large, too_small
 
 
@@ -64,10 +69,20 @@ def _probabilities(opinions: Sequence[Opinion], seen: SeenSize) -> dict[str, flo
     return {name: weight / total for name, weight in weighed.items()}
 
 
+def _pooled(votes: Mapping[str, float]) -> dict[str, float]:
+    """The plainest of the synonyms that were detected gains from the others' votes."""
+    pooled = dict(votes)
+    for name, vote in votes.items():
+        synonyms = CONCEPTS[name].names if name in CONCEPTS else (name,)
+        if (plainest := next(filter(votes.__contains__, synonyms))) != name:
+            pooled[plainest] += SYNONYM_VOTE * vote
+    return pooled
+
+
 def choose_name(
     votes: Mapping[str, float], opinions: Sequence[Opinion], seen: SeenSize, ignores: Callable[[str], bool]
 ) -> Naming:
-    probabilities, all_votes = _probabilities(opinions, seen), dict(votes)
+    probabilities, all_votes = _probabilities(opinions, seen), _pooled(votes)
     if probabilities and all(opinion.may_rename for opinion in opinions):
         first = max(probabilities, key=probabilities.__getitem__)
         if first not in BACKGROUND and not ignores(first):
@@ -78,7 +93,6 @@ def choose_name(
     }
     ranked = sorted(merits, key=lambda name: (-merits[name], name))
     group = word_group(ranked[0])
-    support = sum(share for name, share in probabilities.items() if word_group(name) == group) if opinions else None
     shares = {name: merits[name] / merits[ranked[0]] for name in ranked}
     is_rare = isinstance(group, str) and not any(ranked[0] in opinion.asked for opinion in opinions)
-    return Naming(shares, support, group not in map(word_group, votes), is_rare)
+    return Naming(shares, probabilities, group not in map(word_group, votes), is_rare)
