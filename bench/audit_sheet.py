@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from group3d import Config, SceneMap, SceneObject
+from group3d.jpeg import decoded
 from group3d.memory.records import CropRecord
-from group3d.perception.crops import decoded
 
 SIDE, CROPS, COLUMNS = 130, 2, 7
 

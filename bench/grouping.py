@@ -61,6 +61,6 @@ if __name__ == "__main__":
     lists = [pairs[start::count] for start in range(count)][: options.lists]
     print(f"{sum(map(len, lists))} pairs in {len(lists)} lists")
     owl = Owl(config.text_model, Runtime.of(config))
-    measure("word list", TableGrouper(lambda names: owl.embed(names).cpu().numpy()), lists)
+    measure("word list", TableGrouper(owl.embed_names), lists)
     if config.server_url:
         measure(config.server_model, LlmGrouper(ServerChat(config)), lists)

@@ -73,6 +73,11 @@ class Detector:
         result.opinions = self.perception.judge(self._crops, None if finish else _CROPS_PER_VIEW)
         return result
 
+    def use_pause(self) -> None:
+        """Put one of the questions that wait for a pause in the views, or free the proposer if none is left."""
+        if not self.perception.ask_proposer() and self.models.free_proposer:
+            self.models.free_proposer()
+
     def restart_perception(self, config: Config, wanted: Iterable[str], known: Iterable[str]) -> None:
         """For another map, which has these settings, names that users added, and names that it holds."""
         self._config, self._wanted = config, list(wanted)
@@ -186,6 +191,8 @@ class Detector:
     def _map_view(self, view: View) -> list[Mask]:
         result = self.perceive(view)
         self.integrate(result)
+        while self.perception.ask_proposer():  # a recording has no pause to wait for
+            self.integrate(self.perception.catch_up())
         if result.view and self.perception.uses_objects and len(self.map) % _VIEWS_BETWEEN_UPDATES == 0:
             self.update()
         return result.masks

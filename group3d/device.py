@@ -1,4 +1,4 @@
-"""The torch device that a Config asks for."""
+"""The torch device and the threads that a Config asks for."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 import warnings
 from functools import cache
 
+import cv2
 import torch
 
 from group3d.errors import ConfigError, first_line
@@ -33,6 +34,13 @@ def resolve_device(name: str) -> torch.device:
             f"torch {torch.__version__} cannot use {name}: {cause}; see docs/install.md, or use device cpu"
         )
     return torch.device(name)
+
+
+def limit_threads(threads: int) -> None:
+    """For the whole process. 0 leaves the libraries' own choice."""
+    if threads:
+        torch.set_num_threads(threads)
+        cv2.setNumThreads(threads)
 
 
 def describe_device(name: str) -> str:

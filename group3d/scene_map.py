@@ -15,7 +15,7 @@ import numpy as np
 
 from group3d.config import Config
 from group3d.config.mapping import MapSettings
-from group3d.device import resolve_device
+from group3d.device import limit_threads, resolve_device
 from group3d.errors import InputError, ViewError
 from group3d.fusion import budget
 from group3d.fusion.cluster_index import Identities
@@ -49,6 +49,7 @@ class SceneMap:
 
     def __init__(self, config: Config | None = None, groups: Iterable[Iterable[str]] = (), frame: str = "map") -> None:
         self.config, self.frame = config or Config(), frame
+        limit_threads(self.config.threads)
         self._device, self._identities = resolve_device(self.config.device), Identities()
         self._snapshot: Snapshot | None = None
         """The objects, while nothing has changed. A map that was just loaded has them before any merge."""

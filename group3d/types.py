@@ -116,7 +116,7 @@ class Mask:
     `replaces` is an earlier mask of the same view with the same pixels, to which this one gives a better name.
     """
 
-    __slots__ = ("crop", "label", "left", "photo", "replaces", "score", "shape", "top")
+    __slots__ = ("_bits", "_columns", "label", "left", "photo", "replaces", "score", "shape", "top")
 
     def __init__(self, label: str, score: float, pixels: Array, replaces: Mask | None = None) -> None:
         self.replaces = replaces
@@ -131,12 +131,17 @@ class Mask:
         top, bottom, left, right = (rows[0], rows[-1] + 1, columns[0], columns[-1] + 1) if len(rows) else (0, 0, 0, 0)
         self.top = int(top)
         self.left = int(left)
-        self.crop = pixels[top:bottom, left:right].copy()
+        self._bits, self._columns = np.packbits(pixels[top:bottom, left:right], 1), int(right - left)
+
+    @property
+    def crop(self) -> Array:
+        """Within its bounding box."""
+        return np.unpackbits(self._bits, 1, self._columns).view(bool)
 
     @property
     def pixels(self) -> Array:
         pixels = np.zeros(self.shape, bool)
-        pixels[self.top : self.top + self.crop.shape[0], self.left : self.left + self.crop.shape[1]] = self.crop
+        pixels[self.top : self.top + len(self._bits), self.left : self.left + self._columns] = self.crop
         return pixels
 
     def __repr__(self) -> str:

@@ -1,18 +1,15 @@
-"""Write the default appearance model's vectors for the shipped names. Run it after changing the catalogue."""
-
-import json
-
-import numpy as np
-from safetensors.numpy import save_file
+"""Write the default models' vectors for the shipped names. Run it after changing the catalogue or the word list."""
 
 from group3d import Config
 from group3d.models.loading import Runtime
-from group3d.models.siglip import SHIPPED_VECTORS, Siglip
+from group3d.models.name_vectors import shipped_file, write_vectors
+from group3d.models.owl import Owl
+from group3d.models.siglip import Siglip
 from group3d.vocabulary.catalogue import BACKGROUND, CATALOGUE
+from group3d.vocabulary.words import CONCEPTS
 
 config = Config(precision="fp32")
-model = Siglip(config.choice("appearance_model"), Runtime.of(config))
-names = sorted({*CATALOGUE, *BACKGROUND})
-vectors = model.embed_names(names).astype(np.float16)
-save_file({"vectors": vectors}, SHIPPED_VECTORS, {"model": model.name, "names": json.dumps(names)})
-SHIPPED_VECTORS.chmod(0o644)
+names = sorted({*CATALOGUE, *BACKGROUND, *CONCEPTS})
+for kind, name in ((Owl, config.choice("segmenter")), (Siglip, config.choice("appearance_model"))):
+    vectors = kind(name, Runtime.of(config)).encode_names(names)
+    write_vectors(shipped_file(name), dict(zip(names, vectors, strict=True)))

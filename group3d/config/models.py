@@ -30,6 +30,7 @@ class ModelSettings(Settings):
 
     device: str = Field("auto", description="`auto` (CUDA if there is one), `cpu`, `cuda` or `cuda:N`")
     precision: Literal["auto", "fp32", "bf16"] = Field("auto", description="`auto`: bf16 where the hardware has it")
+    threads: int = Field(0, ge=0, le=1024, description="CPU threads for the models and fusion. 0 takes every core")
 
     profile: Literal["light", "full"] = Field("light", description="Which models `auto` stands for")
     proposer: str = Field("auto", description="Names things: a hub name, a folder, `server` or `none`")

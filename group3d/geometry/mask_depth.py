@@ -52,9 +52,10 @@ def fit_to_masks(view: View, masks: Sequence[Mask]) -> View:
 
 def crop_on_grid(mask: Mask, rows: Array, columns: Array) -> tuple[Array, tuple[slice, slice]]:
     """The mask's crop on the grid of these of its rows and columns, and where it lies there."""
-    top, bottom = rows.searchsorted((mask.top, mask.top + mask.crop.shape[0])).tolist()
-    left, right = columns.searchsorted((mask.left, mask.left + mask.crop.shape[1])).tolist()
-    crop = mask.crop.take(rows[top:bottom] - mask.top, 0).take(columns[left:right] - mask.left, 1)
+    crop = mask.crop
+    top, bottom = rows.searchsorted((mask.top, mask.top + crop.shape[0])).tolist()
+    left, right = columns.searchsorted((mask.left, mask.left + crop.shape[1])).tolist()
+    crop = crop.take(rows[top:bottom] - mask.top, 0).take(columns[left:right] - mask.left, 1)
     return crop, (slice(top, bottom), slice(left, right))
 
 

@@ -13,6 +13,7 @@ from transformers import Sam2Config, Sam2Model
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from group3d.geometry.camera import shrunk
+from group3d.jpeg import decoded, encoded
 from group3d.models.loading import Runtime, pretrained
 from group3d.types import Array, Mask
 
@@ -71,9 +72,13 @@ class GroundedSam:
     def __init__(self, finder: BoxFinder, sam: Sam2, min_score: float) -> None:
         self.finder, self.sam, self.min_score = finder, sam, min_score or finder.min_score
         self.revisits_per_view = finder.revisits_per_view
+        self._latest: GroundedImage | None = None
 
     def open(self, rgb: Array) -> GroundedImage:
-        return GroundedImage(self, rgb)
+        if self._latest:
+            self._latest.compress()
+        self._latest = GroundedImage(self, rgb)
+        return self._latest
 
 
 class GroundedImage:
@@ -81,8 +86,13 @@ class GroundedImage:
 
     def __init__(self, segmenter: GroundedSam, rgb: Array) -> None:
         self._segmenter, self._candidates = segmenter, segmenter.finder.open(rgb)
-        self._rgb = shrunk(rgb, _KEPT_SIDE)
+        self._image: Array | bytes = shrunk(rgb, _KEPT_SIDE)
         self._boxes, self._masks = torch.zeros((0, 4)), list[Mask]()
+
+    def compress(self) -> None:
+        """Most images are never asked again."""
+        if not isinstance(self._image, bytes):
+            self._image = encoded(self._image)
 
     @torch.inference_mode()
     def segment(self, names: Sequence[str]) -> list[Mask]:
@@ -110,7 +120,8 @@ class GroundedImage:
     def _new_masks(self, table: Tensor, names: Sequence[str]) -> list[Mask]:
         if not len(table):
             return []
-        pixels = self._segmenter.sam.masks(self._rgb, table[:, :4])
+        rgb = decoded(self._image) if isinstance(self._image, bytes) else self._image
+        pixels = self._segmenter.sam.masks(rgb, table[:, :4])
         masks = [Mask(names[int(row[5])], row[4], mask) for row, mask in zip(table.tolist(), pixels, strict=True)]
         self._boxes, self._masks = torch.cat([self._boxes, table[:, :4]]), self._masks + masks
         return masks

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from group3d.config import Config
-from group3d.device import resolve_device
+from group3d.device import limit_threads, resolve_device
 from group3d.errors import ModelError, first_line
 from group3d.models.hub import model_folder
 from group3d.types import Array
@@ -30,6 +30,7 @@ class Runtime:
 
     @classmethod
     def of(cls, config: Config) -> Runtime:
+        limit_threads(config.threads)
         device = resolve_device(config.device)
         if device.type == "cuda":
             native = torch.cuda.get_device_capability(device)[0] >= 8
@@ -38,9 +39,11 @@ class Runtime:
         reduced = config.precision == "bf16" or (config.precision == "auto" and native)
         return cls(device, torch.bfloat16 if reduced else torch.float32, config.precision == "auto" and not native)
 
-    def model(self, kind: Any, name: str, **options: Any) -> Any:
-        """Safetensors only: no pickle is ever opened."""
+    def model(self, kind: Any, name: str, without: str | None = None, **options: Any) -> Any:
+        """Safetensors only: no pickle is ever opened. The part named `without` is never read."""
         model = pretrained(kind, name, use_safetensors=True, **{"dtype": self.dtype, **options})
+        for path in [path for path, _ in model.named_modules() if path.rpartition(".")[2] == without]:
+            model.set_submodule(path, nn.Identity())
         try:
             return model.to(self.device).eval().requires_grad_(False)
         except torch.OutOfMemoryError:
@@ -54,6 +57,12 @@ class Runtime:
         image = functional.interpolate(image, shape, mode=mode, antialias=True).clamp(0, 255)  # as Pillow does it
         shift, scale = 255 * image.new_tensor([mean, std])[..., None, None]
         return ((image - shift) / scale).to(self.dtype).contiguous()
+
+
+def close_weights_file(model: nn.Module) -> None:
+    """It is mapped, and all that was read of it counts as memory while one weight still points into it."""
+    for weights in (*model.parameters(), *model.buffers()):
+        weights.data = weights.data.clone()
 
 
 def quieten() -> None:

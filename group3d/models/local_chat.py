@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 import torch
@@ -53,30 +54,43 @@ def _compute_in_fp32(model: nn.Module) -> None:
                 setattr(module, name, _HalfWeights(child))
 
 
+def _loaded(name: str, runtime: Runtime) -> Any:
+    if runtime.device.type != "cpu" or not (runtime.halves_weights or runtime.dtype == torch.bfloat16):
+        return runtime.model(AutoModelForImageTextToText, name)
+    model = _in_bf16(name, runtime)
+    if runtime.halves_weights:
+        _compute_in_fp32(model)
+    return model
+
+
 class LocalChat:
+    """On the CPU its weights are read for the first question, and again after `free`."""
+
     def __init__(self, name: str, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self._name, self._runtime = name, runtime
         self._processor = pretrained(AutoProcessor, name)
         require_vocabulary(self._processor.tokenizer, name)
-        if runtime.device.type == "cpu" and (runtime.halves_weights or runtime.dtype == torch.bfloat16):
-            self._model = _in_bf16(name, runtime)
-            if runtime.halves_weights:
-                _compute_in_fp32(self._model)
-        else:
-            self._model = runtime.model(AutoModelForImageTextToText, name)
-        self.capable = self._model.num_parameters() >= CAPABLE_PARAMETERS
+        self._model: Any = None if runtime.device.type == "cpu" else _loaded(name, runtime)
+        mapped = self._model or runtime.model(AutoModelForImageTextToText, name, dtype="auto")  # a bad file fails now
+        self.capable = mapped.num_parameters() >= CAPABLE_PARAMETERS
         images = self._processor.image_processor
         if getattr(images, "do_image_splitting", False):  # seventeen tiles cost far more and name no more
             images.do_image_splitting, images.size = False, images.max_image_size
 
-    @torch.inference_mode()
+    def free(self) -> None:
+        if self._model:
+            self._model = None
+            gc.collect()
+
     def ask(self, prompt: str, rgb: Array | None, schema: dict[str, Any], max_tokens: int) -> str:
+        self._model = self._model or _loaded(self._name, self._runtime)
         images = [] if rgb is None else [{"type": "image", "image": Image.fromarray(rgb)}]
         messages = [{"role": "user", "content": [*images, {"type": "text", "text": prompt}]}]
         inputs = self._processor.apply_chat_template(
             messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
         ).to(self._runtime.device, self._runtime.dtype)
-        tokens = self._model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
+        with torch.inference_mode():
+            tokens = self._model.generate(**inputs, max_new_tokens=max_tokens, do_sample=False)
         reply = tokens[0, inputs["input_ids"].shape[1] :]
         text: str = self._processor.decode(reply, skip_special_tokens=True)
         if len(reply) < max_tokens:

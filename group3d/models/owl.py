@@ -14,35 +14,39 @@ from torchvision.ops import box_convert
 from transformers import AutoModelForZeroShotObjectDetection
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from group3d.models.loading import Runtime, load_tokenizer
+from group3d.models.loading import Runtime, close_weights_file, load_tokenizer
+from group3d.models.name_vectors import NameVectors
 from group3d.types import Array
+
+_BATCH = 64
 
 
 class Owl:
-    """Holds the model, and each name's text embedding once it was computed."""
-
     min_score = 0.15
     revisits_per_view = 32
 
     def __init__(self, name: str, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self._name, self._runtime = name, runtime
         # Scores near the threshold are sensitive to rounding, so only the image backbone is reduced.
-        self._model = runtime.model(AutoModelForZeroShotObjectDetection, name, dtype=torch.float32)
-        self._clip: Any = getattr(self._model, self._model.config.model_type)
-        self._clip.vision_model.to(runtime.dtype)
+        self._model = runtime.model(AutoModelForZeroShotObjectDetection, name, "text_model", dtype=torch.float32)
+        self._backbone: Any = getattr(self._model, self._model.config.model_type).vision_model.to(runtime.dtype)
+        close_weights_file(self._model)
         self._tokenizer = load_tokenizer(name)
-        self._embeddings: dict[str, Tensor] = {}
+        self.embed_names = NameVectors(name, self.encode_names)
 
     @torch.inference_mode()
-    def embed(self, names: Sequence[str]) -> Tensor:
-        """Unit vectors, one for each name."""
-        if missing := [name for name in dict.fromkeys(names) if name not in self._embeddings]:
-            longest = self._model.config.text_config.max_position_embeddings
-            prompts = [f"a photo of a {name}" for name in missing]
-            tokens = self._tokenizer(prompts, padding=True, truncation=True, max_length=longest, return_tensors="pt")
-            pooled = self._clip.text_model(**tokens.to(self._runtime.device)).pooler_output
-            self._embeddings.update(zip(missing, functional.normalize(self._clip.text_projection(pooled)), strict=True))
-        return torch.stack([self._embeddings[name] for name in names])
+    def encode_names(self, names: Sequence[str]) -> Array:
+        """Unit vectors, from the text tower."""
+        model = self._runtime.model(
+            AutoModelForZeroShotObjectDetection, self._name, "vision_model", dtype=torch.float32
+        )
+        clip, longest = getattr(model, model.config.model_type), model.config.text_config.max_position_embeddings
+        prompts, pooled = [f"a photo of a {name}" for name in names], []
+        for start in range(0, len(prompts), _BATCH):
+            batch = prompts[start : start + _BATCH]
+            tokens = self._tokenizer(batch, padding=True, truncation=True, max_length=longest, return_tensors="pt")
+            pooled.append(clip.text_model(**tokens.to(self._runtime.device)).pooler_output)
+        return functional.normalize(clip.text_projection(torch.cat(pooled))).cpu().numpy()
 
     @torch.inference_mode()
     def open(self, rgb: Array) -> OwlBoxes:
@@ -52,7 +56,7 @@ class Owl:
         size = model.config.vision_config.image_size
         # Bicubic, as in training: enlarged bilinearly, a small image loses two thirds of every score.
         pixels = self._runtime.pixels(rgb, (size, size), OPENAI_CLIP_MEAN, OPENAI_CLIP_STD, "bicubic")
-        backbone = self._clip.vision_model
+        backbone = self._backbone
         tokens = backbone.post_layernorm(backbone(pixel_values=pixels).last_hidden_state).float()
         features = model.layer_norm(tokens[:, 1:] * tokens[:, :1])
         boxes = box_convert(model.box_predictor(features, features)[0], "cxcywh", "xyxy")
@@ -72,4 +76,5 @@ class OwlBoxes:
     scale: Tensor
 
     def find(self, names: Sequence[str]) -> tuple[Tensor, Tensor]:
-        return self.boxes, ((self.embeddings.float() @ self.owl.embed(names).T + self.shift) * self.scale).sigmoid()
+        vectors = torch.from_numpy(self.owl.embed_names(names)).to(self.embeddings.device)
+        return self.boxes, ((self.embeddings.float() @ vectors.T + self.shift) * self.scale).sigmoid()

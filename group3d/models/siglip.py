@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional
 from transformers import AutoImageProcessor, AutoModel
 
 from group3d.errors import ConfigError
-from group3d.models.loading import Runtime, load_tokenizer, pretrained
+from group3d.models.loading import Runtime, close_weights_file, load_tokenizer, pretrained
+from group3d.models.name_vectors import NameVectors
 from group3d.types import Array
 
-SHIPPED_VECTORS = Path(__file__).with_name("name_vectors.safetensors")
-"""Of the catalogue for the default model, which would take two cores minutes. scripts/name_vectors.py writes it."""
 OUTSIDE_WEIGHT = 0.02
 _KINDS = ("siglip", "clip")
 _BATCH = 16
 
 
-def _shipped_vectors(model: str) -> dict[str, Array]:
-    with safe_open(SHIPPED_VECTORS, "numpy") as file:
-        is_for_model = file.metadata()["model"] == model
-        names, vectors = json.loads(file.metadata()["names"]), file.get_tensor("vectors").astype(np.float32)
-    return dict(zip(names, vectors, strict=True)) if is_for_model else {}
-
-
 class Siglip:
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.name, self._runtime = name, runtime
-        # As stored, so that the text tower, which is most of the file, is read only when a new name comes.
-        self._model = runtime.model(AutoModel, name, dtype="auto")
+        self._model = runtime.model(AutoModel, name, "text_model", dtype="auto")
         if (kind := self._model.config.model_type) not in _KINDS:
             raise ConfigError(f"the appearance_model {name} is a {kind} model; use SigLIP or CLIP of a fixed size")
         self._model.vision_model.to(runtime.dtype)
@@ -49,11 +35,8 @@ class Siglip:
             self._head, self._model.vision_model.use_head = self._model.vision_model.head, False
         self._processor = pretrained(AutoImageProcessor, name)
         self.logit_scale = float(self._model.logit_scale.exp())
-        self._vectors = _shipped_vectors(name)
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return load_tokenizer(self.name)
+        close_weights_file(self._model)
+        self._vectors = NameVectors(name, self.encode_names)
 
     @torch.inference_mode()
     def embed_images(self, images: Sequence[Array], coverages: Sequence[Array]) -> Array:
@@ -75,18 +58,20 @@ class Siglip:
         return pooled + head.mlp(head.layernorm(pooled))
 
     def embed_names(self, names: Sequence[str]) -> Array:
-        missing = [name for name in dict.fromkeys(names) if name not in self._vectors]
-        for start in range(0, len(missing), _BATCH):
-            batch = missing[start : start + _BATCH]
-            self._vectors.update(zip(batch, self.encode_names(batch), strict=True))
-        return np.array([self._vectors[name] for name in names])
+        return self._vectors(names)
 
     @torch.inference_mode()
     def encode_names(self, names: Sequence[str]) -> Array:
+        """The text tower and its tokenizer are most of the model, so they are not kept."""
+        model = self._runtime.model(AutoModel, self.name, "vision_model", dtype="auto")
+        longest = model.config.text_config.max_position_embeddings  # SigLIP pools the last place, padded or not
         prompts = [f"a photo of a {name}." for name in names]
-        longest = self._model.config.text_config.max_position_embeddings  # SigLIP pools the last place, padded or not
-        tokens = self._tokenizer(
+        tokens = load_tokenizer(self.name)(
             prompts, padding="max_length", truncation=True, max_length=longest, return_tensors="pt"
+        ).to(self._runtime.device)
+        batches = (
+            {key: rows[start : start + _BATCH] for key, rows in tokens.items()}
+            for start in range(0, len(names), _BATCH)
         )
-        pooled = self._model.get_text_features(**tokens.to(self._runtime.device)).pooler_output
+        pooled = torch.cat([model.get_text_features(**batch).pooler_output for batch in batches])
         return functional.normalize(pooled.float()).cpu().numpy()

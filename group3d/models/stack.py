@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -32,6 +32,8 @@ class Models:
     appearance: AppearanceModel | None = None
     searches_catalogue: bool = False
     """The segmenter opens an OpenEndedImage."""
+    free_proposer: Callable[[], None] | None = None
+    """Of one that takes the segmenter's cores and much memory. Its questions wait for a pause."""
 
 
 def load_models(config: Config) -> Models:
@@ -39,6 +41,7 @@ def load_models(config: Config) -> Models:
     from group3d.models.grounded_sam import GroundedSam, Sam2
     from group3d.models.grounding_dino import GroundingDino
     from group3d.models.loading import Runtime, quieten
+    from group3d.models.local_chat import LocalChat
     from group3d.models.owl import Owl
     from group3d.models.sam3 import Sam3
 
@@ -54,7 +57,7 @@ def load_models(config: Config) -> Models:
         segmenter = GroundedSam(finder, Sam2(config.mask_model, runtime), config.min_mask_score)
 
     def embed(names: Sequence[str]) -> Array:
-        return owl(name if kind == "owlvit" else config.text_model).embed(names).cpu().numpy()
+        return owl(name if kind == "owlvit" else config.text_model).embed_names(names)
 
     chat = _chat(config, config.choice("proposer"))
     groups_alone = config.grouper == "llm" and config.server_url and config.choice("proposer") != "server"
@@ -70,6 +73,7 @@ def load_models(config: Config) -> Models:
         encoder=SentenceEncoder(config.query_model),
         appearance=load_appearance_model(config),
         searches_catalogue=kind in _OWL,
+        free_proposer=chat.free if isinstance(chat, LocalChat) and runtime.device.type == "cpu" else None,
     )
 
 

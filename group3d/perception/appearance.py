@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.special import softmax
 
+from group3d.jpeg import decoded
 from group3d.memory.records import CropRecord
 from group3d.models.protocols import AppearanceModel
-from group3d.perception.crops import decoded
 from group3d.types import Array, Crop, Opinion
 from group3d.vocabulary.catalogue import BACKGROUND, CATALOGUE
 from group3d.vocabulary.words import plain_name

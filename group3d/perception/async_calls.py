@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,47 +14,60 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Call:
     role: str
-    future: Future[Any]
+    call: Callable[[], Any]
     then: Callable[[Any], None]
+    future: Future[Any] | None = None
+    """None while it is put off."""
+
+    def run(self) -> Future[Any]:
+        if not self.future:
+            self.future = Future()
+            try:
+                self.future.set_result(self.call())
+            except Exception as error:
+                self.future.set_exception(error)
+        return self.future
 
 
 class AsyncCalls:
-    """With `threads` at 0 a call runs at once: a local model would only fight the segmenter for the same cores."""
+    """With `threads` at 0 a call runs at once: a local model would only fight the segmenter for the same cores.
 
-    def __init__(self, threads: int) -> None:
+    Calls of the roles `put_off` run only in `run_put_off`, or when they are waited for.
+    """
+
+    def __init__(self, threads: int, put_off: Collection[str] = ()) -> None:
         self._pool = ThreadPoolExecutor(threads + 1, "group3d-llm") if threads else None  # one more for the grouper
-        self._open: list[_Call] = []
+        self._put_off, self._open = put_off, list[_Call]()
         self.problems: dict[str, str] = {}
         """For each role whose latest call failed, why."""
 
     def pending(self, role: str) -> int:
-        return sum(pending_call.role == role for pending_call in self._open)
+        return sum(each.role == role for each in self._open)
 
     def start(self, role: str, call: Callable[[], T], then: Callable[[T], None]) -> None:
-        future: Future[T] = self._pool.submit(call) if self._pool else Future()
-        if not self._pool:
-            try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
-        self._open.append(_Call(role, future, then))
+        self._open.append(new := _Call(role, call, then))
+        if role in self._put_off:
+            return
+        new.future = self._pool.submit(call) if self._pool else new.run()
+
+    def run_put_off(self) -> bool:
+        """Runs the oldest. Returns whether there was one."""
+        oldest = next((each for each in self._open if not each.future), None)
+        return bool(oldest and oldest.run())
 
     def collect(self, wait: bool, role: str) -> None:
         """Hand over, on this thread, the results that are there."""
-        for pending_call in [
-            pending_call
-            for pending_call in self._open
-            if pending_call.role == role and (wait or pending_call.future.done())
-        ]:
-            self._open.remove(pending_call)
+        own = [each for each in self._open if each.role == role]
+        for each in [each for each in own if wait or (each.future and each.future.done())]:
+            self._open.remove(each)
             try:
-                pending_call.then(pending_call.future.result())
-                self.problems.pop(pending_call.role, None)
+                each.then(each.run().result())
+                self.problems.pop(role, None)
             except Exception as error:
-                self.report(pending_call.role, error)
+                self.report(role, error)
 
     def report(self, role: str, error: Exception) -> None:
         if role not in self.problems:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from group3d.geometry.camera import shrunk
+from group3d.jpeg import encoded
 from group3d.types import COVERAGE_SIDE, Array, Crop, Mask
 from group3d.vocabulary.words import denotes
 
@@ -20,7 +19,7 @@ LONG_SIDE = 256
 CUT_MERIT = 0.4  # of a mask that the image's edge cuts
 QUALITY_STEP = 1.4  # a crop that is less than this much better is not worth another embedding
 WORN_SHARE = 0.6
-_WEARABLE = "clothes", "shoe"
+_WEARABLE = "clothes", "shoe", "hat"
 _WITH_PERSON = -100
 _EDGE_SHARE = 0.01
 
@@ -37,7 +36,7 @@ def without_worn(masks: Sequence[Mask], people: Sequence[Mask]) -> list[Mask]:
 def _is_worn(mask: Mask, person: Mask) -> bool:
     if any(denotes(kind, mask.label) for kind in _WEARABLE):  # a person's mask often leaves the shoes out
         return bool(_window(person.pixels, (_bounds(mask) + [[-_EDGE_SHARE], [_EDGE_SHARE]]).clip(0, 1)).any())
-    return bool(person.pixels[mask.pixels].sum() > WORN_SHARE * mask.crop.sum())
+    return person.score > mask.score and bool(person.pixels[mask.pixels].sum() > WORN_SHARE * mask.crop.sum())
 
 
 def attach_crops(rgb: Array, masks: Sequence[Mask], people: Sequence[Mask]) -> None:
@@ -45,16 +44,6 @@ def attach_crops(rgb: Array, masks: Sequence[Mask], people: Sequence[Mask]) -> N
     for mask in masks:
         if mask.crop.size and not mask.replaces:
             mask.photo = _crop(rgb, mask, [person for person in people if person is not mask])
-
-
-def encoded(rgb: Array) -> bytes:
-    with io.BytesIO() as jpeg:
-        Image.fromarray(rgb).save(jpeg, "JPEG", quality=90)
-        return jpeg.getvalue()
-
-
-def decoded(jpeg: bytes) -> Array:
-    return np.array(Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB"))
 
 
 def _bounds(mask: Mask) -> Array:

@@ -13,16 +13,17 @@ from group3d.config import Config
 from group3d.config.fields import MAX_NAMES
 from group3d.errors import ConfigError, InputError, ModelError, first_line
 from group3d.geometry.camera import sample_points, shrunk
+from group3d.jpeg import decoded, encoded
 from group3d.labels import normalize_label
 from group3d.memory.records import CropRecord
 from group3d.models.protocols import EncodedImage, OpenEndedImage
 from group3d.models.stack import Models
 from group3d.perception.async_calls import AsyncCalls
-from group3d.perception.crops import attach_crops, decoded, encoded, people_among, without_worn
+from group3d.perception.crops import attach_crops, people_among, without_worn
 from group3d.perception.grouping import Grouping
 from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
-from group3d.perception.second_opinion import APPEARANCE_ROLE, SecondOpinion
+from group3d.perception.second_opinion import APPEARANCE_ROLE, NAMING_ROLE, SecondOpinion
 from group3d.types import Array, Crop, Mask, Opinion, SceneObject, View
 from group3d.vocabulary.catalogue import CATALOGUE
 from group3d.vocabulary.words import CONCEPTS, STARTERS, labels_for, plain_name
@@ -79,7 +80,9 @@ class Perception:
         found = [name for name in known if not config.labels and not (is_open and name in CATALOGUE)]
         self.names = dict.fromkeys(islice(self.names | dict.fromkeys(self._wanted + found), MAX_NAMES))
         self.questions: Counter[str] = Counter()
-        self._calls = AsyncCalls(config.server_requests if models.remote else 0)
+        can_wait = models.free_proposer and config.method == "default" and (self._starter or self._rest)
+        put_off = ("proposer", NAMING_ROLE) if can_wait else ()
+        self._calls = AsyncCalls(config.server_requests if models.remote else 0, put_off)
         self._grouping = Grouping(models.grouper, self._calls, known)
         self._scheduler: Scheduler = EveryView() if config.method == "paper" else ProposerScheduler(config)
         self._coverage, self._empty_views = Coverage(FADING), 0
@@ -149,6 +152,10 @@ class Perception:
             self._revisit(None if finish else self._models.segmenter.revisits_per_view)
         late, self._late = self._late, []
         return PerceptionResult(late=late, groups=self._grouping.news(finish) if self._regroup else None)
+
+    def ask_proposer(self) -> bool:
+        """Put a waiting question, whose answer `catch_up` takes in. Returns whether there was one."""
+        return self._calls.run_put_off()
 
     def judge(self, records: Sequence[CropRecord], budget: int | None) -> list[tuple[Crop, Opinion]]:
         """The appearance model's new opinions, with at most `budget` new embeddings."""

@@ -42,6 +42,9 @@ class RecordedMasks:
         priors = dict.fromkeys(self.names, LISTED_PRIOR)
         return self._appearance.judge(records, priors, budget) if self._appearance else []
 
+    def ask_proposer(self) -> bool:
+        return False
+
     def catch_up(self, finish: bool = False) -> PerceptionResult:
         groups, self._groups = self._groups, None
         return PerceptionResult(groups=groups)

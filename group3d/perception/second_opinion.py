@@ -8,16 +8,16 @@ from weakref import WeakSet
 
 from group3d.config import Config
 from group3d.config.fields import MAX_NAMES
+from group3d.jpeg import decoded
 from group3d.memory.records import CropRecord
 from group3d.models.stack import Models
 from group3d.perception.appearance import LISTED_PRIOR, WANTED_PRIOR, Appearance
 from group3d.perception.async_calls import AsyncCalls
-from group3d.perception.crops import decoded
 from group3d.types import Crop, Opinion
 
 VIEWS_PER_QUESTION = 16
 APPEARANCE_ROLE = "appearance model"
-_NAMING_ROLE = "proposer for crops"
+NAMING_ROLE = "proposer for crops"
 
 
 class SecondOpinion:
@@ -55,11 +55,11 @@ class SecondOpinion:
 
     def _ask(self, unclear: Iterable[Crop], wait: bool) -> None:
         for crop in unclear if self._proposer else ():
-            if self._views < VIEWS_PER_QUESTION or (self._calls.pending(_NAMING_ROLE) and not wait):
+            if self._views < VIEWS_PER_QUESTION or (self._calls.pending(NAMING_ROLE) and not wait):
                 break
             if crop not in self._shown:
                 self._show(crop)
-        self._calls.collect(wait, _NAMING_ROLE)
+        self._calls.collect(wait, NAMING_ROLE)
 
     def _show(self, crop: Crop) -> None:
         proposer = self._proposer
@@ -67,7 +67,7 @@ class SecondOpinion:
         self._views -= VIEWS_PER_QUESTION
         self._shown.add(crop)
         self._questions["unclear"] += 1
-        self._calls.start(_NAMING_ROLE, lambda: proposer.propose(decoded(crop.jpeg), True), self._admit)
+        self._calls.start(NAMING_ROLE, lambda: proposer.propose(decoded(crop.jpeg), True), self._admit)
 
     def _admit(self, names: list[str]) -> None:
         usable = [name for name in names if not self._config.ignores(name)]

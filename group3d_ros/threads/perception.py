@@ -6,9 +6,11 @@ import threading
 import time
 from collections.abc import Sequence
 
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+
 from group3d.detector import Detector
 from group3d.errors import first_line
-from group3d.geometry.transforms import motion
 from group3d.perception.pipeline import PerceptionResult
 from group3d.query.meaning import Encoder, warm_up
 from group3d.types import Array, LazyView, SkippedView
@@ -17,19 +19,21 @@ from group3d_ros.threads.commands import Command
 from group3d_ros.threads.mapping import MapThread
 from group3d_ros.threads.stage import StageThread
 
+PAUSE_S = 5.0  # without a new view, before the proposer may take the cores
+
 
 def least_useful(keyframes: Sequence[LazyView | SkippedView]) -> int:
-    """The keyframe whose loss leaves the smallest gap in its camera's path. Never a camera's newest."""
-    paths: dict[str, list[tuple[int, Array]]] = {}
+    """The keyframe that is closest to two others of its camera, wherever they are in the queue. Never the newest."""
+    cameras: dict[str, dict[int, Array]] = {}
     for index, keyframe in enumerate(keyframes):
         if isinstance(keyframe, LazyView) and keyframe.world_T_camera is not None:
-            paths.setdefault(keyframe.camera, []).append((index, keyframe.world_T_camera))
-    gaps = {
-        index: sum(motion(before, after))  # a metre moved changes the view about as much as a radian turned
-        for path in paths.values()
-        for (_, before), (index, _), (_, after) in zip(path, path[1:], path[2:], strict=False)
-    }
-    return min(gaps, key=gaps.__getitem__, default=0)
+            # Its direction and position: a metre moved changes the view about as much as a radian turned.
+            cameras.setdefault(keyframe.camera, {})[index] = keyframe.world_T_camera[:3, 2:].ravel()
+    gaps_m: dict[int, float] = {}
+    for places_m in cameras.values():
+        nearest_m = np.sort(squareform(pdist(list(places_m.values()))))[:, 1:3].sum(1)
+        gaps_m.update(list(zip(places_m, nearest_m.tolist(), strict=True))[1:-1])
+    return min(gaps_m, key=gaps_m.__getitem__, default=0)
 
 
 class PerceptionThread(StageThread):
@@ -38,6 +42,7 @@ class PerceptionThread(StageThread):
     def __init__(self, detector: Detector, status: Status, map_thread: MapThread) -> None:
         super().__init__(detector, status, map_thread)
         self._map_thread, self.stage_s = map_thread, {"decode": 0.0, "models": 0.0}
+        self._last_view_s = time.monotonic()
         self.encoder: Encoder | None = None
         """Set once it answers quickly."""
         self.keyframe_lost = threading.Event()
@@ -74,7 +79,7 @@ class PerceptionThread(StageThread):
     def _work(self, view: LazyView | SkippedView | None) -> None:
         perception = self._detector.perception
         try:
-            result = self._perceive(view) if view else self._detector.catch_up()
+            result = self._perceive(view) if view else self._idle()
         except Exception as error:  # whatever one view does, the map goes on
             self._status.skip(first_line(error, 600))
             self.keyframe_lost.set()
@@ -86,13 +91,20 @@ class PerceptionThread(StageThread):
         if perception.blindness:
             self._status.warn(perception.blindness)
 
+    def _idle(self) -> PerceptionResult:
+        result = self._detector.catch_up()
+        if not result and time.monotonic() - self._last_view_s > PAUSE_S:
+            self._detector.use_pause()
+        return result
+
     def _perceive(self, keyframe: LazyView | SkippedView) -> PerceptionResult:
         start_s = time.monotonic()
         view = keyframe.decode()
         decoded_s = time.monotonic()
         result = self._detector.perceive(view)
         if result.view:
-            self.stage_s = {"decode": decoded_s - start_s, "models": time.monotonic() - decoded_s}
+            self._last_view_s = time.monotonic()
+            self.stage_s = {"decode": decoded_s - start_s, "models": self._last_view_s - decoded_s}
         else:
             self._status.count("redundant")
         return result

@@ -130,6 +130,10 @@ def test_a_crop_that_its_mask_fills_gets_the_librarys_logits(folders, kind):
 
 def test_qwen3_vl_answers_within_its_limit_and_looks_at_the_image(folders):
     chat, steps = LocalChat(folders["qwen"], CPU), []
+    assert chat._model is None
+    first = chat.ask("a photo of", None, {}, 4)
+    chat.free()
+    assert chat._model is None and chat.ask("a photo of", None, {}, 4) == first
     chat._model.lm_head.register_forward_hook(lambda _, __, logits: steps.append(logits))
     for rgb in (picture(96, 128), 255 - picture(96, 128), None):
         assert isinstance(chat.ask("a photo of", rgb, {}, 4), str)

@@ -75,7 +75,7 @@ def test_a_cut_download_is_an_error_and_the_next_run_is_right(server, folder, fi
     with pytest.raises(ModelError, match="cannot load own/owl"):
         Owl("own/owl", CPU)
     server.cut_at = None
-    assert torch.equal(Owl("own/owl", CPU).embed(NAMES), Owl(str(folder), CPU).embed(NAMES))
+    assert (Owl("own/owl", CPU).encode_names(NAMES) == Owl(str(folder), CPU).encode_names(NAMES)).all()
 
 
 def test_after_a_download_the_hub_is_not_asked_again(server, capsys):

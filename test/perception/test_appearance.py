@@ -9,12 +9,15 @@ from paint import PaintAppearance, PaintSegmenter, ScriptedProposer, painted
 from rooms import COLORS, FURNITURE, Thing, assert_finds, assert_same, everything, orbit, record
 
 from group3d import Config, Detector, Mask, SceneMap, read_views
+from group3d.jpeg import decoded
 from group3d.models.loading import Runtime
+from group3d.models.name_vectors import read_vectors, shipped_file
+from group3d.models.owl import Owl
 from group3d.models.siglip import Siglip
 from group3d.models.stack import Models
-from group3d.perception.crops import attach_crops, decoded
+from group3d.perception.crops import attach_crops, without_worn
 from group3d.vocabulary.catalogue import BACKGROUND, CATALOGUE, usual_size
-from group3d.vocabulary.words import STARTERS
+from group3d.vocabulary.words import CONCEPTS, STARTERS
 
 GIZMO = Thing("gizmo", (0.0, -1.2, 0.3), (0.5, 0.5, 0.6))
 CPU = Config(device="cpu")
@@ -66,6 +69,27 @@ def test_it_names_a_thing_from_the_catalogue_unless_the_list_is_closed():
     recording, model = record([GIZMO]), PaintAppearance({"plastic crate": COLORS["gizmo"]})
     assert [item.label for item in detect(recording, model).update()] == ["plastic crate"]
     assert [item.label for item in everything(detect(recording, model, labels=["box"]).map)] == ["box"]
+
+
+def test_a_synonym_from_the_catalogue_is_published_under_the_listed_name_unless_it_was_asked_for():
+    recording, model = record([GIZMO]), PaintAppearance({"crate": COLORS["gizmo"]})
+    assert [item.label for item in detect(recording, model).update()] == ["box"]
+    assert [item.label for item in detect(recording, model, extra_labels=["crate"]).update()] == ["crate"]
+
+
+def test_what_people_wear_or_hold_is_left_out_and_their_chair_is_not():
+    def mask(label, top, bottom, left, right):
+        return Mask(
+            label, 0.5, np.pad(np.ones((bottom - top, right - left)), ((top, 200 - bottom), (left, 200 - right)))
+        )
+
+    person = mask("person", 20, 150, 50, 90)
+    person.score = 0.6
+    worn = [mask("boot", 150, 160, 55, 75), mask("jacket", 40, 90, 45, 95), mask("cup", 60, 70, 60, 70)]
+    others = [mask("chair", 90, 170, 40, 120), mask("shoe", 150, 160, 150, 170), mask("box", 150, 170, 55, 75)]
+    assert without_worn([person, *worn, *others], [person]) == [person, *others]
+    person.score = 0.4
+    assert without_worn(worn, [person]) == worn[2:]
 
 
 def test_a_name_added_after_a_restart_is_tried_on_every_object_and_embeds_nothing_again(tmp_path):
@@ -143,9 +167,11 @@ def test_each_starter_name_is_in_the_catalogue(place):
 @pytest.mark.weights
 def test_the_real_model_agrees_with_its_shipped_vectors_and_looks_within_the_mask():
     model = Siglip(CPU.choice("appearance_model"), Runtime.of(CPU))
-    assert model._vectors.keys() == {*CATALOGUE, *BACKGROUND}, "run scripts/name_vectors.py"
     names = ["chair", "table", *list(CATALOGUE)[::200]]
-    np.testing.assert_allclose(model.embed_names(names), model.encode_names(names), atol=1e-3)
+    for name, own in ((model.name, model), (CPU.text_model, Owl(CPU.text_model, Runtime.of(CPU)))):
+        shipped = read_vectors(shipped_file(name))
+        assert shipped.keys() == {*CATALOGUE, *BACKGROUND, *CONCEPTS}, "run scripts/name_vectors.py"
+        np.testing.assert_allclose(own.embed_names(names), own.encode_names(names), atol=1e-3)
 
     view = next(iter(read_views("sample")))
     left = np.zeros((28, 28), np.uint8)

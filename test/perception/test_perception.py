@@ -2,9 +2,11 @@ import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 import textured
+import torch
 from paint import PaintSegmenter, ScriptedProposer, painted
 from rooms import COLORS, FURNITURE, Thing, assert_finds, look_at, orbit, record
 
@@ -191,3 +193,19 @@ def test_a_slow_or_failing_grouper_holds_up_nothing_and_the_last_good_groups_sta
     detector.finish()
     assert detector.map.vocabulary.group_of("bowl") == {"bowl", "chair"}
     assert detector.perception.problems == {"grouper": "500"}
+
+
+def test_in_a_recording_a_local_proposer_is_asked_along_the_way():
+    models = Models(PaintSegmenter(), ScriptedProposer(lambda *_: ["gizmo"]), free_proposer=lambda: None)
+    assert_finds(detect(record([GIZMO]), models=models).update(), [GIZMO])
+
+
+def test_threads_bounds_torch_and_opencv_and_0_leaves_them():
+    before = torch.get_num_threads(), cv2.getNumThreads()
+    try:
+        for threads in (3, 0):
+            detect([], threads=threads)
+            assert (torch.get_num_threads(), cv2.getNumThreads()) == (3, 3)
+    finally:
+        torch.set_num_threads(before[0])
+        cv2.setNumThreads(before[1])

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from paint import PaintSegmenter
+from paint import PaintSegmenter, ScriptedProposer
 from robot import MS, START, drifting_laps, drive, run, slam_path
-from rooms import FURNITURE, Thing, assert_finds, mapped, orbit, record
+from rooms import FURNITURE, Thing, assert_finds, look_at, mapped, orbit, record
 
 from group3d import Detector, SceneMap
 from group3d.config import NodeConfig
@@ -22,6 +22,7 @@ from group3d_ros.status import Status
 from group3d_ros.storage import Storage
 from group3d_ros.threads.commands import AddLabels, Command, Load, Reconfigure, Reset, Save
 from group3d_ros.threads.hysteresis import Hysteresis
+from group3d_ros.threads.perception import least_useful
 from group3d_ros.threads.pipeline import Pipeline
 
 PATIENCE_S = 60
@@ -43,11 +44,11 @@ class HeldSegmenter(PaintSegmenter):
 
 
 class Running(Pipeline):
-    def __init__(self, **settings):
+    def __init__(self, llm=None, **settings):
         self.config = NodeConfig(device="cpu", update_period_s=0.05, **settings)
         self.log, self.segmenter = [], HeldSegmenter()
         self.status, self.storage = Status(self.log.append), Storage(self.config, self.log.append)
-        detector = Detector(models=Models(self.segmenter), scene=self.storage.open(self.config))
+        detector = Detector(models=Models(self.segmenter, **llm or {}), scene=self.storage.open(self.config))
         publisher = SimpleNamespace(show=lambda *_: None, publish=lambda *_: None)
         super().__init__(detector, self.config, self.status, self.storage, publisher)
 
@@ -216,3 +217,24 @@ def test_an_object_whose_score_wavers_is_held_for_a_while(recording):
 
     scores = {0: 0.45, 1: 0.55, 2: 0.45, 3: 0.55, 4: 0.4, 12: 0.4, 14: 0.4, 15: 0.6, 16: 0.1, 17: 0.4}
     assert [is_published(score, now_s) for now_s, score in scores.items()] == [0, 1, 1, 1, 1, 1, 0, 1, 0, 0]
+
+
+def test_a_full_queue_keeps_the_far_end_of_a_side_trip():
+    path_m = [(0, 0), (0.2, 0), (0.4, 0), (0.4, 1), (0.4, 2), (0.4, 1), (0.4, 0), (0.6, 0), (0.8, 0)]
+    queue = [LazyView(f"{x} {y}", 0, look_at((x, y, 1), (x + 1, y, 1)), True, None) for x, y in path_m]
+    while len(queue) > 4:
+        del queue[least_useful(queue)]
+    assert "0.4 2" in [keyframe.name for keyframe in queue]
+
+
+def test_a_local_proposer_waits_for_a_pause_and_is_freed_afterwards(start, monkeypatch):
+    monkeypatch.setattr("group3d_ros.threads.perception.PAUSE_S", np.inf)
+    proposer, freed = ScriptedProposer(lambda *_: ["gizmo"]), []
+    pipeline = start(llm={"proposer": proposer, "free_proposer": lambda: freed.append(len(proposer.asked))})
+    pipeline.feed(record([GIZMO]))
+    until(lambda: not pipeline.backlog)
+    assert (proposer.asked, freed, pipeline.map.snapshot.objects) == ([], [], ())
+    monkeypatch.setattr("group3d_ros.threads.perception.PAUSE_S", 0)
+    until(lambda: freed and pipeline.map.snapshot.objects)
+    assert_finds(pipeline.map.snapshot.objects, [GIZMO])
+    assert freed[0] == len(proposer.asked) > 0

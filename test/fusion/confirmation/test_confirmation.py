@@ -144,6 +144,53 @@ def test_masks_over_a_whole_row_of_chairs_do_not_join_them():
     assert_finds(mapped(steps).update(), chairs)
 
 
+def test_a_weaker_mask_over_two_cabinets_does_not_join_them():
+    units = [Thing("cabinet", (3.2, 0, z), (0.6, 0.8, 0.6)) for z in (0.3, 1.5)]
+    poses = [look_at((0.3, y, 1.1), (3.2, 0, 0.9)) for y in np.linspace(-1.5, 1.5, 10)]
+    steps = [
+        (view, [Mask("cabinet", 0.5, union(masks)), masks[index % 2]])
+        for index, (view, masks) in enumerate(record(units, poses))
+    ]
+    assert any(item.size[2] > 1.5 for item in mapped(steps, ablate="rows").update())
+    assert sum(item.size[2] < 0.7 for item in everything(mapped(steps))) == 2
+
+
+@pytest.mark.parametrize(("label", "depth_m"), [("cabinet", 0.35), ("gizmo", 0.04)])
+def test_a_built_in_unit_gets_its_usual_depth_behind_its_front(label, depth_m):
+    front = Thing("gizmo", (3.49, 0, 1.7), (0.02, 0.8, 0.6))
+    poses = [look_at((1.5, y, 1.4), front.center) for y in (-0.5, 0, 0.5)]
+    (unit,) = mapped([(view, [Mask(label, 0.8, masks[0].pixels)]) for view, masks in record([front], poses)]).update()
+    assert (unit.min[0], unit.max[0]) == pytest.approx((3.48, 3.48 + depth_m), abs=0.04)
+
+
+def test_a_sink_gets_the_basin_that_its_counter_hides():
+    rim = Thing("gizmo", (0, 0, 0.9), (0.5, 0.4, 0.02))
+    (sink,) = mapped([(view, [Mask("sink", 0.8, masks[0].pixels)]) for view, masks in record([rim])]).update()
+    assert (sink.min[2], sink.max[2]) == pytest.approx((0.71, 0.91), abs=0.03)
+
+
+def test_a_sliver_of_depth_in_a_large_mask_is_not_confirmed():
+    def with_sliver(view, mask):
+        sliver = mask.pixels & (np.arange(mask.shape[0])[:, None] < mask.top + 5)
+        sliver &= np.abs(np.arange(mask.shape[1]) - mask.shape[1] / 2) < 4
+        return replace(view, depth_m=np.where(mask.pixels & ~sliver, np.nan, view.depth_m)), [mask]
+
+    poses = [look_at((1.2, y, 1.3), (3, 0, 1.3)) for y in (-0.3, 0, 0.3)]
+    steps = record([Thing("gizmo", (3, 0, 1.3), (0.1, 1.2, 0.8))], poses)
+    scene = mapped([with_sliver(view, masks[0]) for view, masks in steps])
+    assert (len(mapped(steps).update()), len(scene.update()), len(scene.candidates())) == (1, 0, 1)
+
+
+@pytest.mark.parametrize(("plain_views", "label"), [(5, "lamp"), (1, "light")])
+def test_synonyms_votes_go_partly_to_the_plainest(plain_views, label):
+    steps = [
+        (view, [Mask("lamp" if index < plain_views else "light", 0.8, masks[0].pixels)])
+        for index, (view, masks) in enumerate(record([Thing("gizmo", (0, 0, 0.25), (0.3, 0.3, 0.5))]))
+    ]
+    (scene := mapped(steps)).set_groups([["lamp", "light"]])
+    assert [item.label for item in scene.update()] == [label]
+
+
 def test_what_shows_through_a_thin_thing_is_not_part_of_it():
     poses = [look_at((1, y, 1.3), (2, 0, 1.3)) for y in (-0.1, 0, 0.1)]
     slats = [Thing("gizmo", (2, y, 1.3), (0.02, 0.07, 0.4)) for y in (-0.15, -0.05, 0.05, 0.15)]
