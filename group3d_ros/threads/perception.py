@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 import time
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from group3d_ros.threads.commands import Command
 from group3d_ros.threads.mapping import MapThread
 from group3d_ros.threads.stage import StageThread
 
+_LIBC = ctypes.CDLL(None)  # it keeps hundreds of megabytes that the models have freed, until it is told to trim
 PAUSE_S = 5.0  # without a new view, before the proposer may take the cores
 
 
@@ -95,6 +97,7 @@ class PerceptionThread(StageThread):
         result = self._detector.catch_up()
         if not result and time.monotonic() - self._last_view_s > PAUSE_S:
             self._detector.use_pause()
+            _LIBC.malloc_trim(0)
         return result
 
     def _perceive(self, keyframe: LazyView | SkippedView) -> PerceptionResult:
@@ -103,6 +106,7 @@ class PerceptionThread(StageThread):
         decoded_s = time.monotonic()
         result = self._detector.perceive(view)
         if result.view:
+            _LIBC.malloc_trim(0)
             self._last_view_s = time.monotonic()
             self.stage_s = {"decode": decoded_s - start_s, "models": self._last_view_s - decoded_s}
         else:

@@ -21,8 +21,6 @@ from group3d.depth.reconstructor import Reconstructor, reconstruct
 from group3d.errors import ModelError
 from group3d.geometry.transforms import check_rigid
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
-
 
 def depth_anything(kind):
     backbone = tf.Dinov2Config(
@@ -59,7 +57,6 @@ def without_depth(count=4):
     return [replace(view, depth_m=None) for view, _ in textured.lap()[:count]]
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     "build, kind", [(depth_anything, "relative"), (depth_anything, "metric"), (depth_pro, "metric")]
 )
@@ -106,7 +103,6 @@ def vggt(monkeypatch):
     return module.VGGT(embed_dim=32), {"embed_dim": 32}
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("build", [da3, vggt])
 def test_a_window_network_answers_for_upright_and_sideways_views(tmp_path, monkeypatch, build, device):
     torch.manual_seed(0)

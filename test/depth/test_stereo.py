@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import rooms
 import textured
-import torch
 from scipy.spatial.transform import Rotation
 from textured import depth_errors, outcomes
 
@@ -180,7 +179,7 @@ def test_furniture_is_mapped_from_colour_and_poses():
     rooms.assert_finds(scene.update(), rooms.FURNITURE, within_m=0.12)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.usefixtures("cuda")
 def test_cuda_gives_the_depth_of_the_cpu():
     views = sideways()
     on_cpu, on_cuda = middle(views), middle(views, Config(device="cuda"))

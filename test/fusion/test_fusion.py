@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from rooms import (
     FURNITURE,
     GROUPS,
@@ -257,7 +256,7 @@ def test_depth_and_masks_may_have_any_resolution():
     assert_finds(mapped(mixed).update(), FURNITURE)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("seed", range(3))
 def test_cuda_gives_the_objects_of_the_cpu(seed, method):
@@ -266,5 +265,5 @@ def test_cuda_gives_the_objects_of_the_cpu(seed, method):
         stepwise.add(view, masks)
         stepwise.update()
     at_once = mapped(recording, method=method, device="cuda").update()
-    assert_same(mapped(recording, method=method).update(), at_once, 0.05)
+    assert_same(mapped(recording, method=method, device="cpu").update(), at_once, 0.05)
     assert_same(at_once, stepwise.update())

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from rooms import (
     FURNITURE,
     Thing,
@@ -202,7 +201,7 @@ def test_thinning_spares_what_objects_need(seed):
         assert len(views.difference(dropped)) >= min(3, len(views)) and max(views) not in dropped
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.usefixtures("cuda")
 def test_cuda_notices_changes_thins_and_saves_as_the_cpu_does(recording, tmp_path):
     steps = recording * 2 + record([TABLE, replace(CHAIR, center=(1.2, -0.9, 0.45))])
     scene = mapped(steps, device="cuda", max_keyframes=30)

@@ -25,7 +25,6 @@ from group3d.vocabulary.catalogue import CATALOGUE
 
 CPU = Runtime(torch.device("cpu"), torch.float32)
 NAMES = ["chair", "office table", "lamp"]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +139,6 @@ def test_qwen3_vl_answers_within_its_limit_and_looks_at_the_image(folders):
     assert len(steps) == 12 and not torch.equal(steps[0], steps[4]) and not chat.capable
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("kind", "precision"), [("sam3", "fp32"), ("sam3", "bf16"), ("Owlv2", "auto"), ("dino", "auto")]
 )
