@@ -21,6 +21,7 @@ from group3d.models.stack import Models
 from group3d.perception.async_calls import AsyncCalls
 from group3d.perception.crops import attach_crops, people_among, without_worn
 from group3d.perception.grouping import Grouping
+from group3d.perception.known_views import KnownViews, Thumbnail
 from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
 from group3d.perception.second_opinion import APPEARANCE_ROLE, NAMING_ROLE, SecondOpinion
@@ -74,6 +75,7 @@ class Perception:
         self.names = dict.fromkeys(self._starter)
         """What it is asked for first, in order. "person" is, though ignored, so that none is taken for a thing."""
         self._wanted = list(filterfalse(config.ignores, wanted))
+        self._known_views = KnownViews()
         self.add_labels([*config.labels, *config.extra_labels])
         if not self.names and not models.proposer and not self._rest:
             raise ConfigError("there is nothing to look for; set labels, starter or proposer")
@@ -112,6 +114,8 @@ class Perception:
     def add_labels(self, labels: Iterable[str]) -> list[str]:
         """Look for these names too, also in recent views. Returns them normalised."""
         names = checked_labels(labels, len(self.names), self._config)
+        if set(names) - self.names.keys():
+            self._known_views.clear()
         self.names, self._wanted = self.names | dict.fromkeys(names), list(dict.fromkeys(self._wanted + names))
         return names
 
@@ -120,7 +124,9 @@ class Perception:
         points_m = sample_points(view, _GRID_COLUMNS, self._config.max_depth_m)
         cells = surface_cells(points_m, view, 8)
         self._coverage.age(view.stamp_ns)
-        if self._config.uses("novelty") and self._coverage.novelty(cells) < MIN_NOVELTY:
+        thumbnail = Thumbnail.of(view, self._config.max_depth_m)
+        is_redundant = self._known_views.is_known(thumbnail) or self._coverage.novelty(cells) < MIN_NOVELTY
+        if is_redundant and self._config.uses("novelty"):
             return self.catch_up()
         try:
             rgb = shrunk(view.rgb, _LONG_SIDE)
@@ -131,6 +137,7 @@ class Perception:
                 f"the segmenter failed: {first_line(error)}; if memory ran out, use profile light"
             ) from error
         self._coverage.add(cells)
+        self._known_views.add(thumbnail)
         self._kept.pop(view.name, None)
         self._kept[view.name] = kept
         if len(self._kept) > self._config.revisit_views:

@@ -13,7 +13,7 @@ from group3d.fusion.confirmation.viewpoints import Viewpoints
 
 ESTABLISHED_VIEWPOINTS = 4  # from then on a view that finds nothing at all, as in the dark, is no miss
 LIKE_POSE_M = 0.5
-MISSES_PER_VIEWPOINT = 3
+MIN_MISSES, MISSES_PER_VIEWPOINT = 3, 5
 VANISHED_SURPRISE = 6.0  # in nats: misses that chance gives once in 400 times
 _LEAST = 1e-6
 
@@ -60,7 +60,7 @@ def has_vanished(sighted: Collection[int], unoccluded: Collection[int], viewpoin
     """Whether it is now missed, again and again, from poses like those from which it used to be detected."""
     last = max(sighted)
     later = sorted(view for view in unoccluded if view > last and viewpoints.is_lit[view])
-    if len(later) < MISSES_PER_VIEWPOINT:
+    if len(later) < MIN_MISSES:
         return False
     earlier = sorted(view for view in unoccluded if view <= last)
     distances_m = cdist(viewpoints.places_m(later), viewpoints.places_m(earlier))
