@@ -11,9 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 
+import numpy as np
 import torch
 import transformers as tf
+from scipy.spatial.transform import Rotation
 from torchvision.ops import nms
 
 from group3d import Config, Detector
@@ -70,6 +73,22 @@ def steady_rate(folder: SceneFolder, config: Config) -> tuple[float, float]:
     return (len(detector.map) - before) / (time.perf_counter() - start), masks / (len(detector.map) - before)
 
 
+def lap_seconds(folder: SceneFolder, config: Config) -> list[float]:
+    """CPU time of two laps at a view a second. The second has the same images, with 1 cm and 0.5° of pose error."""
+    detector, rng, seconds = Detector(config), np.random.default_rng(0), []
+    for lap in range(2):
+        start_s = time.process_time()
+        for index, name in enumerate(folder.names, lap * len(folder.names)):
+            view, error = folder.read(name), np.eye(4)
+            error[:3, :3] = Rotation.from_rotvec(lap * rng.normal(0, 0.3, 3), degrees=True).as_matrix()
+            error[:3, 3] = lap * rng.normal(0, 0.006, 3)
+            pose = view.world_T_camera @ error
+            detector.process(replace(view, name=str(index), stamp_ns=index * 10**9, world_T_camera=pose))
+        detector.finish()
+        seconds.append(time.process_time() - start_s)
+    return seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scene")
@@ -78,8 +97,12 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--out", help="keep the command's results here")
     parser.add_argument("--steady", action="store_true", help="also time the Python interface without start-up")
+    parser.add_argument("--laps", action="store_true", help="only compare a second lap with the first")
     options = parser.parse_args()
     folder, config = SceneFolder(options.scene), gather_config(None, options.set, device=options.device)
+    if options.laps:
+        print("CPU time of the first lap and the second: {:.0f} s, {:.1f} s".format(*lap_seconds(folder, config)))
+        return
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "group3d", "detect", options.scene, "--out", options.out or scratch]
         start = time.perf_counter()

@@ -51,7 +51,8 @@ class Detector:
             self.models = models or load_models(config)
             self.restart_perception(config, self.map.vocabulary.wanted, self.map.vocabulary.names)
         else:
-            self.perception = RecordedMasks(masks, self.map.vocabulary.names, _named_appearance_model(config, models))
+            appearance = _named_appearance_model(config, models)
+            self.perception = RecordedMasks(config, masks, self.map.vocabulary.names, appearance)
         self._objects: tuple[SceneObject, ...] = ()
         """As of the last update. They tell the proposer what is unexplained or contested."""
         self._crops: Sequence[CropRecord] = ()

@@ -24,7 +24,7 @@ from group3d.perception.grouping import Grouping
 from group3d.perception.known_views import KnownViews, Thumbnail
 from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
-from group3d.perception.second_opinion import APPEARANCE_ROLE, NAMING_ROLE, SecondOpinion
+from group3d.perception.second_opinion import NAMING_ROLE, SecondOpinion
 from group3d.types import Array, Crop, Mask, Opinion, SceneObject, View
 from group3d.vocabulary.catalogue import CATALOGUE
 from group3d.vocabulary.words import CONCEPTS, STARTERS, labels_for, plain_name
@@ -89,7 +89,7 @@ class Perception:
         self._scheduler: Scheduler = EveryView() if config.method == "paper" else ProposerScheduler(config)
         self._coverage, self._empty_views = Coverage(FADING), 0
         self._kept: dict[str, _Kept] = {}
-        self._second_opinion = SecondOpinion(config, models, self._calls, self.questions)
+        self._second_opinion = SecondOpinion(config, models.appearance, models.proposer, self._calls, self.questions)
         self._late: list[tuple[str, list[Mask]]] = []
 
     @property
@@ -99,7 +99,7 @@ class Perception:
 
     @property
     def is_judging(self) -> bool:
-        return bool(self._models.appearance) and APPEARANCE_ROLE not in self._calls.problems
+        return self._second_opinion.is_judging
 
     @property
     def blindness(self) -> str:

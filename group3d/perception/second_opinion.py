@@ -10,24 +10,35 @@ from group3d.config import Config
 from group3d.config.fields import MAX_NAMES
 from group3d.jpeg import decoded
 from group3d.memory.records import CropRecord
-from group3d.models.stack import Models
+from group3d.models.protocols import AppearanceModel, Proposer
 from group3d.perception.appearance import LISTED_PRIOR, WANTED_PRIOR, Appearance
 from group3d.perception.async_calls import AsyncCalls
 from group3d.types import Crop, Opinion
 
 VIEWS_PER_QUESTION = 16
-APPEARANCE_ROLE = "appearance model"
+_APPEARANCE_ROLE = "appearance model"
 NAMING_ROLE = "proposer for crops"
 
 
 class SecondOpinion:
     """A proposed name only joins the appearance model's list, so it is taken only where that agrees."""
 
-    def __init__(self, config: Config, models: Models, calls: AsyncCalls, questions: Counter[str]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        model: AppearanceModel | None,
+        proposer: Proposer | None,
+        calls: AsyncCalls,
+        questions: Counter[str],
+    ) -> None:
         self._config, self._calls, self._questions = config, calls, questions
-        self._appearance = models.appearance and Appearance(models.appearance, may_rename=not config.labels)
-        self._proposer = models.proposer if config.uses("unclear") else None
+        self._appearance = model and Appearance(model, may_rename=not config.labels)
+        self._proposer = proposer if config.uses("unclear") else None
         self._views, self._shown, self._proposed = 0, WeakSet[Crop](), list[str]()
+
+    @property
+    def is_judging(self) -> bool:
+        return bool(self._appearance) and _APPEARANCE_ROLE not in self._calls.problems
 
     def count_view(self) -> None:
         self._views += 1
@@ -48,9 +59,9 @@ class SecondOpinion:
             self._ask(appearance.unclear(records), wait=budget is None)
             given |= opinions(0)
         except Exception as error:
-            self._calls.report(APPEARANCE_ROLE, error)
+            self._calls.report(_APPEARANCE_ROLE, error)
             return []
-        self._calls.problems.pop(APPEARANCE_ROLE, None)
+        self._calls.problems.pop(_APPEARANCE_ROLE, None)
         return list(given.items())
 
     def _ask(self, unclear: Iterable[Crop], wait: bool) -> None:

@@ -155,6 +155,7 @@ def test_a_failing_model_costs_no_view(recording):
     detector = detect(recording, model)
     assert_finds(detector.update(), FURNITURE)
     assert (detector.perception.problems, detector.unjudged_crops) == ({"appearance model": "division by zero"}, 0)
+    assert_finds(recorded(recording, model).update(), FURNITURE)
 
 
 @pytest.mark.parametrize("place", ["indoor", "office", "lab", "warehouse"])

@@ -16,7 +16,7 @@ from group3d.vocabulary.catalogue import UsualSize, usual_size
 CORNER_SHARE = 0.3
 STANDING_HEIGHTS = 0.8, 1.15  # of the least and the most usual
 STANDING_DEPTH_M = 0.45
-FLOOR_UNIT_DEPTH_M, WALL_UNIT_DEPTH_M, BASIN_HEIGHT_M = 0.6, 0.35, 0.2  # a fitted kitchen's
+FLOOR_UNIT_DEPTH_M, WALL_UNIT_DEPTH_M, BASIN_HEIGHT_M = 0.6, 0.35, 0.22  # a fitted kitchen's
 
 
 def _is_near(floor_m: float, box_m: Array) -> bool:

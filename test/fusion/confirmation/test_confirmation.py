@@ -166,7 +166,7 @@ def test_a_built_in_unit_gets_its_usual_depth_behind_its_front(label, depth_m):
 def test_a_sink_gets_the_basin_that_its_counter_hides():
     rim = Thing("gizmo", (0, 0, 0.9), (0.5, 0.4, 0.02))
     (sink,) = mapped([(view, [Mask("sink", 0.8, masks[0].pixels)]) for view, masks in record([rim])]).update()
-    assert (sink.min[2], sink.max[2]) == pytest.approx((0.71, 0.91), abs=0.03)
+    assert (sink.min[2], sink.max[2]) == pytest.approx((0.69, 0.91), abs=0.03)
 
 
 def test_a_sliver_of_depth_in_a_large_mask_is_not_confirmed():
