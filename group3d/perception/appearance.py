@@ -21,7 +21,7 @@ LISTED_PRIOR = 8.0  # of a name that the segmenter is asked for, against 1 for t
 WANTED_PRIOR = 25.0  # of one that the user gave
 TEMPERATURE = 2.0  # the model is surer of a small, masked crop than it has reason to be
 KEPT_NAMES = 24
-CLEAR_PROBABILITY = 0.3
+CLEAR_PROBABILITY = 0.1
 _BATCH = 8
 
 
