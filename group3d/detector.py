@@ -74,10 +74,9 @@ class Detector:
         result.opinions = self.perception.judge(self._crops, None if finish else _CROPS_PER_VIEW)
         return result
 
-    def use_pause(self) -> None:
-        """Put one of the questions that wait for a pause in the views, or free the proposer if none is left."""
-        if not self.perception.ask_proposer() and self.models.free_proposer:
-            self.models.free_proposer()
+    def use_pause(self) -> bool:
+        """Put a question that waits for a pause in the views, or else free the proposer. Returns whether it did."""
+        return self.perception.ask_proposer() or bool(self.models.free_proposer and self.models.free_proposer())
 
     def restart_perception(self, config: Config, wanted: Iterable[str], known: Iterable[str]) -> None:
         """For another map, which has these settings, names that users added, and names that it holds."""
@@ -126,7 +125,8 @@ class Detector:
     @property
     def unjudged_crops(self) -> int:
         """Those that the last update had to do without, and that will be judged."""
-        return sum(record.opinion is None for record in self._crops) if self.perception.is_judging else 0
+        is_judging = self.perception.second_opinion.is_judging
+        return sum(record.opinion is None for record in self._crops) if is_judging else 0
 
     def answering_to(self, names: Iterable[str]) -> dict[str, tuple[SceneObject, ...]]:
         objects = self.update()

@@ -60,6 +60,11 @@ def interpolate(start: Array, end: Array, fraction: float) -> Array:
     return pose
 
 
+def camera_place_m(world_T_camera: Array) -> Array:
+    """Each pose's direction and position as six numbers: a radian turned changes a view about as much as a metre."""
+    return world_T_camera[..., :3, 2:].reshape(*world_T_camera.shape[:-2], 6)
+
+
 def motion(start: Array, end: Array) -> tuple[float, float]:
     """The distance in metres and the angle in radians between two poses."""
     cosine = (float((start[:3, :3] * end[:3, :3]).sum()) - 1) / 2

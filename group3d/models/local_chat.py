@@ -77,10 +77,13 @@ class LocalChat:
         if getattr(images, "do_image_splitting", False):  # seventeen tiles cost far more and name no more
             images.do_image_splitting, images.size = False, images.max_image_size
 
-    def free(self) -> None:
-        if self._model:
-            self._model = None
-            gc.collect()
+    def free(self) -> bool:
+        """Returns whether it was loaded."""
+        if not self._model:
+            return False
+        self._model = None
+        gc.collect()
+        return True
 
     def ask(self, prompt: str, rgb: Array | None, schema: dict[str, Any], max_tokens: int) -> str:
         self._model = self._model or _loaded(self._name, self._runtime)

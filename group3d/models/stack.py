@@ -32,7 +32,7 @@ class Models:
     appearance: AppearanceModel | None = None
     searches_catalogue: bool = False
     """The segmenter opens an OpenEndedImage."""
-    free_proposer: Callable[[], None] | None = None
+    free_proposer: Callable[[], bool] | None = None
     """Of one that takes the segmenter's cores and much memory. Its questions wait for a pause."""
 
 

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from group3d.geometry.camera import resized_intrinsics, sample_points
-from group3d.geometry.transforms import check_rigid
+from group3d.geometry.transforms import camera_place_m, check_rigid
 from group3d.types import Array, View
 
 COLUMNS = 96
@@ -37,8 +37,7 @@ class Thumbnail(NamedTuple):
 
     @property
     def place_m(self) -> Array:
-        """The camera's direction and position."""
-        return self.world_T_camera[:3, 2:].ravel()
+        return camera_place_m(self.world_T_camera)
 
     @classmethod
     def of(cls, view: View, max_depth_m: float) -> Thumbnail:

@@ -89,17 +89,13 @@ class Perception:
         self._scheduler: Scheduler = EveryView() if config.method == "paper" else ProposerScheduler(config)
         self._coverage, self._empty_views = Coverage(FADING), 0
         self._kept: dict[str, _Kept] = {}
-        self._second_opinion = SecondOpinion(config, models.appearance, models.proposer, self._calls, self.questions)
+        self.second_opinion = SecondOpinion(config, models.appearance, models.proposer, self._calls, self.questions)
         self._late: list[tuple[str, list[Mask]]] = []
 
     @property
     def problems(self) -> dict[str, str]:
         """The roles that are failing while the map goes on, and why."""
         return dict(self._calls.problems)
-
-    @property
-    def is_judging(self) -> bool:
-        return self._second_opinion.is_judging
 
     @property
     def blindness(self) -> str:
@@ -124,9 +120,8 @@ class Perception:
         points_m = sample_points(view, _GRID_COLUMNS, self._config.max_depth_m)
         cells = surface_cells(points_m, view, 8)
         self._coverage.age(view.stamp_ns)
-        thumbnail = Thumbnail.of(view, self._config.max_depth_m)
-        is_redundant = self._known_views.is_known(thumbnail) or self._coverage.novelty(cells) < MIN_NOVELTY
-        if is_redundant and self._config.uses("novelty"):
+        thumbnail = Thumbnail.of(view, self._config.max_depth_m) if self._config.uses("novelty") else None
+        if thumbnail and (self._known_views.is_known(thumbnail) or self._coverage.novelty(cells) < MIN_NOVELTY):
             return self.catch_up()
         try:
             rgb = shrunk(view.rgb, _LONG_SIDE)
@@ -137,12 +132,13 @@ class Perception:
                 f"the segmenter failed: {first_line(error)}; if memory ran out, use profile light"
             ) from error
         self._coverage.add(cells)
-        self._known_views.add(thumbnail)
+        if thumbnail:
+            self._known_views.add(thumbnail)
         self._kept.pop(view.name, None)
         self._kept[view.name] = kept
         if len(self._kept) > self._config.revisit_views:
             del self._kept[next(iter(self._kept))]
-        self._second_opinion.count_view()
+        self.second_opinion.count_view()
         self._ask(view, points_m, masks, objects, kept)
         result = self.catch_up()
         result.view, result.masks = view, masks
@@ -166,7 +162,7 @@ class Perception:
 
     def judge(self, records: Sequence[CropRecord], budget: int | None) -> list[tuple[Crop, Opinion]]:
         """The appearance model's new opinions, with at most `budget` new embeddings."""
-        return self._second_opinion.judge(records, self.names, self._wanted, budget)
+        return self.second_opinion.judge(records, self.names, self._wanted, budget)
 
     def _first_masks(self, kept: _Kept, rgb: Array) -> list[Mask]:
         avoids_people = self._models.appearance and not self._rest and self._config.ignores("person")

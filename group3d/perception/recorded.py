@@ -28,17 +28,13 @@ class RecordedMasks:
         self, config: Config, masks: Mapping[str, list[Mask]], known: Sequence[str], model: AppearanceModel | None
     ) -> None:
         self._masks, self._calls, self.uses_objects = masks, AsyncCalls(0), bool(model)
-        self._second_opinion = SecondOpinion(config, model, None, self._calls, Counter())
+        self.second_opinion = SecondOpinion(config, model, None, self._calls, Counter())
         self.names = dict.fromkeys([*known, *sorted({mask.label for found in masks.values() for mask in found})])
         self._groups: list[list[str]] | None = TableGrouper().group(list(self.names))
 
     @property
     def problems(self) -> dict[str, str]:
         return dict(self._calls.problems)
-
-    @property
-    def is_judging(self) -> bool:
-        return self._second_opinion.is_judging
 
     def add_labels(self, labels: Iterable[str]) -> list[str]:
         raise InputError("recorded masks cannot be searched for further names; use the models")
@@ -51,7 +47,7 @@ class RecordedMasks:
         return PerceptionResult(view, masks, groups=self.catch_up().groups)
 
     def judge(self, records: Sequence[CropRecord], budget: int | None) -> list[tuple[Crop, Opinion]]:
-        return self._second_opinion.judge(records, self.names, (), budget)
+        return self.second_opinion.judge(records, self.names, (), budget)
 
     def ask_proposer(self) -> bool:
         return False

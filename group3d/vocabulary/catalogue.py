@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from group3d.labels import normalize_label
-from group3d.vocabulary.words import CONCEPTS, KNOWN, head_of, shipped_text, word_group
+from group3d.vocabulary.words import KNOWN, head_of, shipped_text, synonyms_of, word_group
 
 
 class UsualSize(NamedTuple):
@@ -52,8 +52,7 @@ _HEADS = KNOWN | CATALOGUE.keys()
 def usual_size(name: str) -> UsualSize | None:
     """The catalogue's for the name, for its synonym or for what it ends in."""
     head = head_of(name, _HEADS) or ""
-    synonyms = CONCEPTS[head].names if head in CONCEPTS else ()
-    return next((CATALOGUE[each] for each in (head, *synonyms) if each in CATALOGUE), None)
+    return next((CATALOGUE[each] for each in (head, *synonyms_of(head)) if each in CATALOGUE), None)
 
 
 def is_usual_part(name: str, whole: str) -> bool:

@@ -57,17 +57,20 @@ def word_group(name: str) -> int | str:
     return CONCEPTS[head].group if head else name
 
 
+def synonyms_of(name: str) -> tuple[str, ...]:
+    """The plainest first. The name itself is among them."""
+    return CONCEPTS[name].names if name in CONCEPTS else (name,)
+
+
 def plain_name(name: str, listed: Collection[str]) -> str:
     """One name for all synonyms, so that they do not split a thing's evidence. A listed one is left as it is."""
-    if name in listed or name not in CONCEPTS:
-        return name
-    synonyms = CONCEPTS[name].names
-    return next((synonym for synonym in synonyms if synonym in listed), synonyms[0])
+    synonyms = synonyms_of(name)
+    return next((each for each in (name, *synonyms) if each in listed), synonyms[0])
 
 
 def denotes(name: str, label: str) -> float:
     """How well a thing called `label` does for `name`: 1 for a synonym, a little less for a kind of it, else 0."""
-    synonyms = CONCEPTS[name].names if name in CONCEPTS else (name,)
+    synonyms = synonyms_of(name)
     if label in synonyms:
         return 1.0
     head = head_of(label, KNOWN if name in KNOWN else KNOWN | {name})

@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from group3d.detector import Detector
 from group3d.errors import first_line
+from group3d.geometry.transforms import camera_place_m
 from group3d.perception.pipeline import PerceptionResult
 from group3d.query.meaning import Encoder, warm_up
 from group3d.types import Array, LazyView, SkippedView
@@ -29,8 +30,7 @@ def least_useful(keyframes: Sequence[LazyView | SkippedView]) -> int:
     cameras: dict[str, dict[int, Array]] = {}
     for index, keyframe in enumerate(keyframes):
         if isinstance(keyframe, LazyView) and keyframe.world_T_camera is not None:
-            # Its direction and position: a metre moved changes the view about as much as a radian turned.
-            cameras.setdefault(keyframe.camera, {})[index] = keyframe.world_T_camera[:3, 2:].ravel()
+            cameras.setdefault(keyframe.camera, {})[index] = camera_place_m(keyframe.world_T_camera)
     gaps_m: dict[int, float] = {}
     for places_m in cameras.values():
         nearest_m = np.sort(squareform(pdist(list(places_m.values()))))[:, 1:3].sum(1)
@@ -95,8 +95,7 @@ class PerceptionThread(StageThread):
 
     def _idle(self) -> PerceptionResult:
         result = self._detector.catch_up()
-        if not result and time.monotonic() - self._last_view_s > PAUSE_S:
-            self._detector.use_pause()
+        if not result and time.monotonic() - self._last_view_s > PAUSE_S and self._detector.use_pause():
             _LIBC.malloc_trim(0)
         return result
 

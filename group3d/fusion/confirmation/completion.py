@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import product
-
 import numpy as np
 
 from group3d.config import Config
 from group3d.fusion.objects import Cluster
 from group3d.fusion.visibility_evidence import MAX_DEPTH_PER_WIDTH, STEP_M, VisibilityEvidence
-from group3d.geometry.boxes import rotated_point
+from group3d.geometry.boxes import footprint, rotated_point
 from group3d.types import Array
 from group3d.vocabulary.catalogue import UsualSize, usual_size
 
@@ -39,7 +37,8 @@ def _body_depth_m(box_m: Array, visibility: VisibilityEvidence, stands: bool) ->
 
 
 def _hull_m(box_m: Array, yaw: float) -> Array:
-    corners_m = np.array([rotated_point(x, y, yaw) for x, y in product(*box_m.T[:2].tolist())])
+    x, y, _ = box_m.mean(0).tolist()
+    corners_m = footprint(rotated_point(x, y, yaw), box_m[1] - box_m[0], yaw)
     return np.array([corners_m.min(0), corners_m.max(0)])
 
 

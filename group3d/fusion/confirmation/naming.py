@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from group3d.types import Opinion
 from group3d.vocabulary.catalogue import BACKGROUND, usual_size
-from group3d.vocabulary.words import CONCEPTS, word_group
+from group3d.vocabulary.words import synonyms_of, word_group
 
 OPINION_VOTE = 0.4  # for its first choice, beside the detector's 1 in all
 SYNONYM_VOTE = 0.5
@@ -73,8 +73,7 @@ def _pooled(votes: Mapping[str, float]) -> dict[str, float]:
     """The plainest of the synonyms that were detected gains from the others' votes."""
     pooled = dict(votes)
     for name, vote in votes.items():
-        synonyms = CONCEPTS[name].names if name in CONCEPTS else (name,)
-        if (plainest := next(filter(votes.__contains__, synonyms))) != name:
+        if (plainest := next(filter(votes.__contains__, synonyms_of(name)))) != name:
             pooled[plainest] += SYNONYM_VOTE * vote
     return pooled
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
+from group3d.geometry.transforms import camera_place_m
 from group3d.memory.append_only import AppendOnlyTensor
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array
@@ -38,4 +39,4 @@ class Viewpoints:
 
     def places_m(self, views: Iterable[int]) -> Array:
         """N x 6: each camera's position and direction."""
-        return self._keyframes.map_T_camera.array[list(views), :3, 2:].reshape(-1, 6)
+        return camera_place_m(self._keyframes.map_T_camera.array[list(views)])
