@@ -11,6 +11,7 @@ from group3d.camera.correction import PoseCorrection
 from group3d.config import Config
 from group3d.depth.reconstructor import Reconstructor
 from group3d.errors import ModelError, ViewError
+from group3d.fusion.confirmation.best_crops import JUDGED_CROPS
 from group3d.memory.records import CropRecord
 from group3d.models.protocols import AppearanceModel
 from group3d.models.stack import Models, load_appearance_model, load_models
@@ -21,7 +22,9 @@ from group3d.scene_map import SceneMap
 from group3d.types import LazyView, Mask, SceneObject, SkippedView, View
 
 _VIEWS_BETWEEN_UPDATES = 4
+_SPARING_VIEWS_BETWEEN_UPDATES = 32  # in a recording: fewer crops are judged only to be outdone
 _CROPS_PER_VIEW = 2
+_MIN_SEARCHES = 32
 logger = logging.getLogger(__name__)
 
 
@@ -47,8 +50,10 @@ class Detector:
             self.map.set_groups(groups)
         self.reconstructor = reconstructor or Reconstructor(config)
         self.perception: Perception | RecordedMasks
+        self._is_sparing = False
         if masks is None:
             self.models = models or load_models(config)
+            self._is_sparing = self.models.is_slow
             self.restart_perception(config, self.map.vocabulary.wanted, self.map.vocabulary.names)
         else:
             appearance = _named_appearance_model(config, models)
@@ -56,26 +61,41 @@ class Detector:
         self._objects: tuple[SceneObject, ...] = ()
         """As of the last update. They tell the proposer what is unexplained or contested."""
         self._crops: Sequence[CropRecord] = ()
-        """As of the last update: those that perception is to judge."""
+        self._urgent_crops: Sequence[CropRecord] = ()
+        """As of the last update: those that perception is to judge, and those of them that go before a view."""
         self._new_corrections: dict[int, PoseCorrection] = {}
         self._corrections: dict[int, PoseCorrection] = {}
         """The latest of each run: one that waits for the next update, and one that is in force."""
 
     # The first stage is `reconstructor.push`. The second:
 
-    def perceive(self, view: View) -> PerceptionResult:
-        result = self.perception.process(view, self._objects)
-        result.opinions = self.perception.judge(self._crops, _CROPS_PER_VIEW)
+    def perceive(self, view: View, is_busy: bool = False) -> PerceptionResult:
+        """With `is_busy`, further views wait, so slow models leave this one to `use_spare_time`."""
+        return self._with_urgent_opinions(self.perception.process(view, self._objects, is_busy))
+
+    def _with_urgent_opinions(self, result: PerceptionResult) -> PerceptionResult:
+        if result.searched or not result.view:
+            result.opinions = self.perception.judge(self._urgent_crops, _CROPS_PER_VIEW)
         return result
 
-    def catch_up(self, finish: bool = False) -> PerceptionResult:
-        """Perception's work between views: a little of it, or all."""
-        result = self.perception.catch_up(finish)
-        result.opinions = self.perception.judge(self._crops, None if finish else _CROPS_PER_VIEW)
+    def use_spare_time(self, is_parked: bool) -> PerceptionResult:
+        """The most useful piece of the work that waits, or an empty result. Poor views wait until it `is_parked`."""
+        perception = self.perception
+        assert isinstance(perception, Perception)
+        result = perception.search_deferred(self._objects, even_poor=False) or perception.catch_up()
+        if not self._with_urgent_opinions(result):
+            result.opinions = perception.judge(self._crops, _CROPS_PER_VIEW)
+        return result or perception.search_deferred(self._objects, even_poor=is_parked)
+
+    def catch_up(self) -> PerceptionResult:
+        """All of perception's work between views, but for the deferred ones."""
+        result = self.perception.catch_up(finish=True)
+        result.opinions = self.perception.judge(self._crops, None)
         return result
 
     def use_pause(self) -> bool:
         """Put a question that waits for a pause in the views, or else free the proposer. Returns whether it did."""
+        assert isinstance(self.perception, Perception)
         return self.perception.ask_proposer() or bool(self.models.free_proposer and self.models.free_proposer())
 
     def restart_perception(self, config: Config, wanted: Iterable[str], known: Iterable[str]) -> None:
@@ -98,7 +118,9 @@ class Detector:
         """Put the result into the map. A ViewError leaves out only its view."""
         try:
             if result.view:
-                self._add_view(result.view, result.masks)
+                self._add_view(result.view, result.masks, is_searched=result.searched is not None)
+            elif result.searched and result.searched.name in self.map:
+                self.map.add_masks(result.searched.name, result.masks)
         finally:
             for name, masks in result.late:
                 if name in self.map:
@@ -119,7 +141,9 @@ class Detector:
 
     def update(self) -> tuple[SceneObject, ...]:
         self.apply_corrections()
-        self._objects, self._crops = self.map.update(), self.map.crops_to_judge()
+        self._objects = self.map.update()
+        self._crops = self.map.crops_to_judge("useful" if self._is_sparing else "all")
+        self._urgent_crops = self.map.crops_to_judge("urgent") if self._is_sparing else self._crops
         return self._objects
 
     @property
@@ -132,14 +156,14 @@ class Detector:
         objects = self.update()
         return {name: tuple(item for item in objects if goes_by(item, name)) for name in names}
 
-    def _add_view(self, view: View, masks: list[Mask]) -> None:
+    def _add_view(self, view: View, masks: list[Mask], is_searched: bool) -> None:
         if len(self.map) and view.frame != self.map.frame:
             raise ViewError(f"its pose is in {view.frame!r}, the map in {self.map.frame!r}; start a new map for it")
         self.map.frame = view.frame
         if correction := self._corrections.get(view.run):  # the loop closed while the view waited for the models
             pose = correction.world_T_camera(view.camera, view.stamp_ns)
             view = view if pose is None else replace(view, world_T_camera=pose)
-        self.map.add(view, masks)
+        self.map.add(view, masks, is_searched)
 
     # All three in turn:
 
@@ -156,9 +180,10 @@ class Detector:
 
     def run(self, stream: Iterable[LazyView | SkippedView | PoseCorrection]) -> Iterator[tuple[str, Exception | None]]:
         """Map a recording. Yields each keyframe's name, with the ViewError or ModelError that left it out."""
+        period = _SPARING_VIEWS_BETWEEN_UPDATES if self._is_sparing else _VIEWS_BETWEEN_UPDATES
         for name, view in _decoded_ahead(self.reconstructor.keyframes(self._views_of(stream))):
             try:
-                self._map_view(view.result())
+                self._map_view(view.result(), period)
             except (ViewError, ModelError) as error:
                 yield name, error
             else:
@@ -173,14 +198,25 @@ class Detector:
     def finish(self) -> tuple[SceneObject, ...]:
         """Map the views that wait, take in the LLM's open answers, search earlier views, and return the objects."""
         self._map_ready(self.reconstructor.flush())
+        self._top_up()
         self._complete()
         return self.update()
+
+    def _top_up(self) -> None:
+        """A short recording, or one of a small place, can afford views that add little."""
+        perception = self.perception
+        while isinstance(perception, Perception) and perception.views.deferred and perception.searches < _MIN_SEARCHES:
+            try:
+                self.integrate(perception.search_deferred(self._objects, even_poor=True))
+            except ModelError as error:
+                logger.warning("skipped a view: %s", error)
 
     def _complete(self) -> None:
         """The crops last, as late masks bring new ones."""
         self.integrate(self.perception.catch_up(finish=True))
-        self.update()
-        self.map.add_opinions(self.perception.judge(self._crops, None))
+        for _ in range(JUDGED_CROPS):  # the first opinion tells whether a second is needed
+            self.update()
+            self.map.add_opinions(self.perception.judge(self._crops, None))
 
     def _views_of(self, stream: Iterable[LazyView | SkippedView | PoseCorrection]) -> Iterator[LazyView | SkippedView]:
         for item in stream:
@@ -189,12 +225,12 @@ class Detector:
             else:
                 yield item
 
-    def _map_view(self, view: View) -> list[Mask]:
+    def _map_view(self, view: View, views_between_updates: int = _VIEWS_BETWEEN_UPDATES) -> list[Mask]:
         result = self.perceive(view)
         self.integrate(result)
-        while self.perception.ask_proposer():  # a recording has no pause to wait for
+        if result.searched and self.perception.ask_overdue():
             self.integrate(self.perception.catch_up())
-        if result.view and self.perception.uses_objects and len(self.map) % _VIEWS_BETWEEN_UPDATES == 0:
+        if result.view and self.perception.uses_objects and len(self.map) % views_between_updates == 0:
             self.update()
         return result.masks
 

@@ -19,6 +19,7 @@ from group3d.device import limit_threads, resolve_device
 from group3d.errors import InputError, ViewError
 from group3d.fusion import budget
 from group3d.fusion.cluster_index import Identities
+from group3d.fusion.confirmation.best_crops import Effort, crops_to_judge
 from group3d.fusion.engine import Fusion
 from group3d.geometry.camera import checked_depth, checked_rgb
 from group3d.geometry.cloud import colored_cloud
@@ -28,6 +29,7 @@ from group3d.memory.crops import Crops
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes, OutOfReachError, confidence_image
 from group3d.memory.records import CropRecord, FragmentRecord, KeyframeRecord
+from group3d.memory.thumbnail_view import thumbnail_view
 from group3d.query.ground import Grid
 from group3d.query.meaning import Encoder
 from group3d.query.search import Hit, search
@@ -67,7 +69,7 @@ class SceneMap:
         """Since it was loaded or cleared; whether the recording that was mapped last broke off."""
         self._saved: dict[Path, SavedState] = {}
         """The files that this map goes on from."""
-        self._out_of_reach: list[tuple[View, Sequence[Mask]]] = []
+        self._out_of_reach: list[tuple[View, Sequence[Mask], bool]] = []
         self._own_run, self._crops = new_run(), Crops()
         self.masks_without_depth: Counter[str] = Counter()
         """By label, since it was loaded or cleared: masks that could not be placed."""
@@ -81,8 +83,11 @@ class SceneMap:
     def __contains__(self, view_name: str) -> bool:
         return view_name in self._latest
 
-    def add(self, view: View, masks: Sequence[Mask]) -> None:
-        """Remember a view, as newer than all before, and its masks. A bad view raises ViewError and is left out."""
+    def add(self, view: View, masks: Sequence[Mask], is_searched: bool = True) -> None:
+        """Remember a view, as newer than all before, and its masks. A bad view raises ViewError and is left out.
+
+        Of a view that is not searched yet, only the depth counts until `add_masks`.
+        """
         if len(masks) > MAX_MASKS:
             raise ViewError(f"it has {len(masks)} masks; keep the best {MAX_MASKS} at most")
         height, width = checked_rgb(view).shape[:2]
@@ -93,9 +98,9 @@ class SceneMap:
             view = fit_to_masks(view, masks)
         self._make_room()
         try:
-            self._add_keyframe(view, masks)
+            self._add_keyframe(view, masks, is_searched)
         except OutOfReachError:
-            if not self._outvote_first_views(view, masks):
+            if not self._outvote_first_views(view, masks, is_searched):
                 raise
 
     def take_up(self, view: LazyView) -> bool:
@@ -108,13 +113,13 @@ class SceneMap:
             self.keyframes.run.array[keyframe] = view.run or self._own_run
         return bool(is_same)
 
-    def _outvote_first_views(self, view: View, masks: Sequence[Mask]) -> bool:
+    def _outvote_first_views(self, view: View, masks: Sequence[Mask], is_searched: bool) -> bool:
         """A localisation may start with a wild pose. If more views agree on another place, the map starts there."""
         if not len(self) == self.views_added <= _MAX_STRAYS:
             return False
         here, reach_m = np.asarray(view.world_T_camera), self.keyframes.reach_m
         agreeing = [held for held in self._out_of_reach if np.abs(held[0].world_T_camera - here).max() < reach_m / 2]
-        self._out_of_reach = agreeing = [*agreeing, (view, masks)]
+        self._out_of_reach = agreeing = [*agreeing, (view, masks, is_searched)]
         if len(agreeing) <= len(self):
             return False
         strays = ", ".join(self.keyframes.names)
@@ -125,8 +130,8 @@ class SceneMap:
             self._add_keyframe(*held)
         return True
 
-    def _add_keyframe(self, view: View, masks: Sequence[Mask]) -> None:
-        keyframe = self._latest[view.name] = self.keyframes.add(view, view.run or self._own_run)
+    def _add_keyframe(self, view: View, masks: Sequence[Mask], is_searched: bool) -> None:
+        keyframe = self._latest[view.name] = self.keyframes.add(view, view.run or self._own_run, is_searched)
         self.views_added, self._out_of_reach = self.views_added + 1, []
         self._add_masks(keyframe, masks, confidence_image(view, tuple(self.keyframes.layout.array[keyframe, 1:])))
 
@@ -134,6 +139,7 @@ class SceneMap:
         """Add further masks to the latest view of this name."""
         if view_name not in self:
             raise ViewError(f"the map has no view named {view_name!r}; add it first")
+        self.keyframes.mark_searched(self._latest[view_name])
         self._add_masks(self._latest[view_name], masks, None)
 
     def _add_masks(self, keyframe: int, masks: Sequence[Mask], confidence: Array | None) -> None:
@@ -166,12 +172,12 @@ class SceneMap:
             self._crops.judge(crop, opinion)
             self._snapshot, self._merged = None, None
 
-    def crops_to_judge(self) -> list[CropRecord]:
+    def crops_to_judge(self, effort: Effort = "all") -> list[CropRecord]:
         """Those whose opinions the objects go by, or would. The most needed come first."""
         if not self._crops:
             return []
         self._merge()
-        return self._fusion.crops_to_judge()
+        return crops_to_judge(self._fusion.cluster_index.published(), effort, self.config.least_score)
 
     def update(self) -> tuple[SceneObject, ...]:
         """Merge what was added since the last call and return the confirmed objects, best first."""
@@ -243,7 +249,7 @@ class SceneMap:
 
     def thumbnail_views(self) -> Iterator[View]:
         """The keyframes as small views, oldest first."""
-        return map(self.keyframes.thumbnail_view, range(len(self)))
+        return (thumbnail_view(self.keyframes.record(index), self.keyframes.origin_m) for index in range(len(self)))
 
     def cloud(self, spacing_m: float = 0.03) -> tuple[Array, Array]:
         """The whole scene as N x 3 points and their N x 3 uint8 colours."""
@@ -271,6 +277,7 @@ class SceneMap:
             origin_m=self.keyframes.origin_m.tolist(),
             unfinished=self.unfinished,
             confirmed_ids=sorted(self._identities.confirmed),
+            unsearched_ids=self.keyframes.id.array[sorted(self.keyframes.unsearched)].tolist(),
         )
         snapshot = self.snapshot() if self._snapshot or self._merged is not None else None  # saving merges nothing
         objects = snapshot.by_id() if snapshot else None
@@ -308,7 +315,8 @@ class SceneMap:
             # To spare a candidate's sightings while its misses go would make it look ever better.
             sightings = [cluster.views for cluster in index.published(self.config.least_score)]
             needed = self._fusion.method.kept_sightings
-            if dropped := budget.redundant_keyframes(keyframes.map_T_camera.array, crowd, count, sightings, needed):
+            poses = keyframes.map_T_camera.array
+            if dropped := budget.redundant_keyframes(poses, crowd, count, sightings, needed, keyframes.unsearched):
                 kept = budget.survivors(dropped, index.clusters.values(), keyframes, fragments, self._crops)
                 self._remember(map(keyframes.record, kept[0]), map(fragments.record, kept[1]))
         if len(self) >= self.config.max_keyframes:

@@ -81,7 +81,9 @@ class Mapper:
         self._parts.close()
         storage, keyframes = self.storage, len(self._detector.map)
         if left := self.pipeline.backlog:
-            self._status.warn(f"{left} keyframes were still waiting for the models, and are not in the map")
+            self._status.warn(
+                f"{left} keyframes were still waiting for the models, and their objects are not in the map"
+            )
         if storage.path and not storage.unsaved and keyframes:
             self._status.inform(f"the map, with {keyframes} keyframes, is saved in {storage.path}")
         return not (storage.path and storage.unsaved)

@@ -23,6 +23,7 @@ from std_msgs.msg import Header
 from group3d.config import LIVE_SETTINGS, NodeConfig
 from group3d.errors import Group3DError, first_line
 from group3d.signals import interrupt_once, on_stop_signals
+from group3d.start_up import without_collection
 from group3d_ros import services
 from group3d_ros.outputs.diagnostics import status_message
 from group3d_ros.parameters import Parameters
@@ -69,9 +70,10 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
     @_transition
     def on_configure(self) -> None:
         self.get_logger().info("loading the models; the first run downloads them")
-        from group3d_ros.mapper import Mapper
+        with without_collection():
+            from group3d_ros.mapper import Mapper
 
-        self._mapper = Mapper(self, self._settings, self._status, self._given_models)
+            self._mapper = Mapper(self, self._settings, self._status, self._given_models)
 
     @_transition
     def on_activate(self) -> None:

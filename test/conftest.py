@@ -46,3 +46,10 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("cuda")
     return request.param
+
+
+@pytest.fixture
+def lossless_deferral(monkeypatch):
+    """The painted segmenter goes by exact colours, which a JPEG does not keep."""
+    monkeypatch.setattr("group3d.perception.view_selection.encoded", lambda rgb: rgb)
+    monkeypatch.setattr("group3d.perception.view_selection.decoded", lambda rgb: rgb)

@@ -15,6 +15,7 @@ from group3d.cli.download import download
 from group3d.cli.query import query
 from group3d.cli.show import export, show
 from group3d.errors import Group3DError, InputError
+from group3d.start_up import without_collection
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _BagChoice = Annotated[str | None, typer.Option(rich_help_panel="Only for a bag that leaves a choice")]
@@ -57,7 +58,8 @@ def detect(
         "pose_topic": pose_topic,
     }
     chosen = gather_config(config, settings or [], **given, **topics, map_frame=map_frame, camera_frame=camera_frame)
-    from group3d.cli.detect import detect as run
+    with without_collection():
+        from group3d.cli.detect import detect as run
 
     run(source, out, masks, groups, map_file, chosen)
 

@@ -22,20 +22,14 @@ def query(
 ) -> None:
     """Find objects in a saved map by name or by use, each with a pose from which a robot faces it."""
 
+    from group3d.cli.saved_map import SavedMap
     from group3d.cli.settings import gather_config
     from group3d.models.sentences import SentenceEncoder
     from group3d.output.results import print_objects
     from group3d.query.search import search
-    from group3d.store.map_file import open_map
 
-    given, text = gather_config(None, settings or []), " ".join(words)
-    path = map_file / "map.g3d" if map_file.is_dir() else map_file
-    with open_map(path) as contents:
-        config, snapshot = contents.config(given), contents.snapshot(given)
-    if snapshot is None:  # it must be merged first, which takes torch
-        from group3d.scene_map import SceneMap
-
-        snapshot = SceneMap.load(path, given).snapshot()
+    saved, text = SavedMap(map_file, gather_config(None, settings or [])), " ".join(words)
+    config, snapshot = saved.config, saved.snapshot
     hits = search(snapshot, text, config, SentenceEncoder(config.query_model), near, limit=limit)
     if as_json:
         rows = [asdict(hit) | {"approach": hit.approach and hit.approach._asdict()} for hit in hits]

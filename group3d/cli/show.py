@@ -19,11 +19,12 @@ logger = logging.getLogger(__name__)
 
 
 def _load(path: Path, spacing_m: float) -> tuple[Path, SceneGeometry]:
+    from group3d.cli.saved_map import SavedMap
+    from group3d.config import Config
     from group3d.output.scene_geometry import SceneGeometry
-    from group3d.scene_map import SceneMap
 
-    path = path / "map.g3d" if path.is_dir() else path
-    return path, SceneGeometry(SceneMap.load(path), spacing_m)
+    saved = SavedMap(path, Config())
+    return saved.path, SceneGeometry(saved.snapshot, saved.thumbnail_views, spacing_m)
 
 
 def _write(path: Path, content: bytes) -> None:

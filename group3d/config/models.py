@@ -58,6 +58,9 @@ class ModelSettings(Settings):
         "auto", description="The shipped list of names to start from"
     )
     names_per_view: int = Field(5, ge=1, le=20, description="The most names that the proposer gives for one image")
+    min_view_gain: float = Field(
+        0.4, ge=0, le=1, description="On a CPU, views that add less are searched only in the node's spare time"
+    )
     revisit_views: int = Field(128, ge=1, le=10_000, description="Recent keyframes that a new name is looked for in")
 
     @field_validator("server_url")

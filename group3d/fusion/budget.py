@@ -20,6 +20,7 @@ KEPT_SHARE = 0.75  # dropping keyframes costs a whole merge, so many go at once
 LOOK_AHEAD_M = 1.5  # a turn by a radian changes the view about as much as a step this long
 SAME_VIEW_M = 0.3
 AGE_WEIGHT = 0.3
+UNSEARCHED_WEIGHT = 3
 
 
 def surplus(cameras_m: Array, max_keyframes: int) -> tuple[Array, int]:
@@ -49,12 +50,17 @@ def survivors(
 
 
 def redundant_keyframes(
-    map_T_camera: Array, candidates: Array, count: int, sightings: Sequence[Collection[int]], needed: int
+    map_T_camera: Array,
+    candidates: Array,
+    count: int,
+    sightings: Sequence[Collection[int]],
+    needed: int,
+    unsearched: Collection[int] = (),
 ) -> list[int]:
-    """Up to `count` of the candidates: one by one, that whose viewpoint the others repeat most, older ones first.
+    """Up to `count` of the candidates: one by one, that whose viewpoint the others repeat most.
 
-    What a keyframe detected plays no part in the order, which would favour false sightings. But each object, given
-    by the keyframes that sighted it, keeps `needed` of them and its latest.
+    Older and unsearched ones go first. What a keyframe detected plays no part in the order, which would favour false
+    sightings. But each object, given by the keyframes that sighted it, keeps `needed` of them and its latest.
     """
     spare, objects_in = [len(views) - needed for views in sightings], defaultdict(list)
     for index, views in enumerate(sightings):
@@ -67,8 +73,9 @@ def redundant_keyframes(
 
     repeats = np.concatenate([likeness(viewpoints_m[i : i + 256]).sum(1) - 1 for i in range(0, len(candidates), 256)])
     repeats[np.isin(candidates, [max(views) for views in sightings])] = -np.inf
-    age, dropped = np.linspace(1 + AGE_WEIGHT, 1, len(candidates)), list[int]()
-    while len(dropped) < count and repeats[best := int((repeats * age).argmax())] > -np.inf:
+    weights, dropped = np.linspace(1 + AGE_WEIGHT, 1, len(candidates)), list[int]()
+    weights[np.isin(candidates, list(unsearched))] *= UNSEARCHED_WEIGHT
+    while len(dropped) < count and repeats[best := int((repeats * weights).argmax())] > -np.inf:
         repeats[best], objects = -np.inf, objects_in[view := int(candidates[best])]
         if all(spare[index] > 0 for index in objects):
             for index in objects:

@@ -7,7 +7,7 @@ import numpy as np
 from group3d.config import Config
 from group3d.fusion.changes import Changes
 from group3d.fusion.cluster_index import ClusterIndex, Identities, inherit_ids
-from group3d.fusion.confirmation.best_crops import JUDGED_CROPS, choose_crops, judged_crops
+from group3d.fusion.confirmation.best_crops import choose_crops
 from group3d.fusion.confirmation.sightings import Detection
 from group3d.fusion.confirmation.viewpoints import Viewpoints
 from group3d.fusion.floor_and_walls import FloorAndWalls
@@ -21,7 +21,6 @@ from group3d.fusion.visibility_evidence import observe
 from group3d.memory.crops import Crops
 from group3d.memory.fragments import Fragments
 from group3d.memory.keyframes import Keyframes
-from group3d.memory.records import CropRecord
 from group3d.snapshot import ObjectGeometry, confirmed
 from group3d.types import Array, SceneObject
 from group3d.vocabulary.scene_vocabulary import Vocabulary
@@ -54,7 +53,7 @@ class Fusion:
     def update(self) -> tuple[SceneObject, ...]:
         new_views = self._floor_and_walls.catch_up()
         self._viewpoints.catch_up()
-        faced = self._observe(new_views)
+        faced = self._observe(new_views) + self._faced_by(self._keyframes.take_searched())
         renamed = self._fragments.take_renamed()
         dirty = self._dirty_fragments(renamed)
         ended, merged = self._merge(dirty, renamed)
@@ -74,13 +73,6 @@ class Fusion:
                 cluster.floor_m + origin_m[2],
             )
         return {cluster.id: cluster.geometry for cluster in self.cluster_index.published() if cluster.geometry}
-
-    def crops_to_judge(self) -> list[CropRecord]:
-        """Each cluster's best before any second, and of the most seen first."""
-        clusters = sorted(self.cluster_index.published(), key=lambda cluster: -len(cluster.views))
-        best = [record for rank in range(JUDGED_CROPS) for cluster in clusters for record in cluster.crops[rank:][:1]]
-        in_use = [record for cluster in clusters for record in judged_crops(cluster.crops)]
-        return list({record.id: record for record in best + in_use}.values())
 
     def _judged(self) -> list[Cluster]:
         """Those with a crop that has a new opinion."""
@@ -106,11 +98,13 @@ class Fusion:
         clusters = (cluster for component in components for cluster in self._clusters[component])
         return np.array([cluster.fragments[0] for cluster in clusters if not self._is_current(cluster)], int)
 
+    def _faced_by(self, views: Array) -> list[Cluster]:
+        slots, _ = views_of(self._keyframes, views, self.cluster_index.spheres_m.array, self._config.max_depth_m)
+        return [self.cluster_index.clusters[slot] for slot in np.unique(slots).tolist()]
+
     def _observe(self, new_views: Array) -> list[Cluster]:
         """Show the new keyframes to the known clusters that they face, and return those."""
-        max_depth_m = self._config.max_depth_m
-        slots, _ = views_of(self._keyframes, new_views, self.cluster_index.spheres_m.array, max_depth_m)
-        faced = [self.cluster_index.clusters[slot] for slot in np.unique(slots).tolist()]
+        faced, max_depth_m = self._faced_by(new_views), self._config.max_depth_m
         visibility = [cluster.visibility for cluster in faced if cluster.visibility]
         for start in range(0, len(visibility), _BATCH_CLUSTERS):
             observe(visibility[start : start + _BATCH_CLUSTERS], new_views, self._keyframes, max_depth_m)

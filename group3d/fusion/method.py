@@ -81,6 +81,8 @@ class DefaultMethod:
         assert cluster.visibility
         config, seen = self._config, cluster.seen_size
         unoccluded = cluster.visibility.unoccluded_since_arrival(min(cluster.views)) | cluster.views
+        vacant_share = len(cluster.visibility.vacant & unoccluded) / len(unoccluded)
+        unoccluded = (unoccluded - lifted.keyframes.unsearched) | cluster.views
         if cluster.gone or viewpoints.count(cluster.views) < min(config.min_views, viewpoints.count(unoccluded)):
             return None
         chances = unoccluded if config.uses("sightings") else cluster.views
@@ -90,7 +92,7 @@ class DefaultMethod:
         cluster.vanished = can_vanish and has_vanished(cluster.views, unoccluded, viewpoints)
         if cluster.vanished:
             return None
-        cluster.cues = cues_of(sightings, naming, seen, len(cluster.visibility.vacant & unoccluded) / len(unoccluded))
+        cluster.cues = cues_of(sightings, naming, seen, vacant_share)
         score = probability(cluster.cues, has_crops=bool(cluster.crops))
         scores = {name: score * share for name, share in naming.shares.items()}
         boxes_m = completed_boxes(cluster, naming.label, cluster.visibility, config)

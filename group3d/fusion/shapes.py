@@ -13,7 +13,7 @@ from torch import Tensor
 from group3d.fusion.floor_and_walls import FloorAndWalls
 from group3d.fusion.lifting import LiftedFragments
 from group3d.fusion.votes import agreed
-from group3d.geometry.boxes import best_yaw, drop_islands, rotated, trimmed_extents
+from group3d.geometry.box_fitting import best_yaw, drop_islands, rotated, trimmed_extents
 from group3d.geometry.voxels import TICKS_PER_VOXEL, merge_by_voxel, on_device, resample
 from group3d.types import Array
 

@@ -12,7 +12,7 @@ import torch
 
 from group3d.fusion.shapes import Shape
 from group3d.fusion.visibility import look, views_of
-from group3d.geometry.boxes import rotated
+from group3d.geometry.box_fitting import rotated
 from group3d.geometry.voxels import on_device
 from group3d.memory.keyframes import Keyframes
 from group3d.types import Array

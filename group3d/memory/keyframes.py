@@ -83,11 +83,14 @@ class Keyframes:
         self.layout = AppendOnlyTensor(torch.int64, 3)
         """Offset into `depth_mm`, height, width."""
         self.depth_mm = AppendOnlyTensor(torch.int16, device=device)
+        self.unsearched: set[int] = set()
+        """Those that no segmenter has seen. They have missed nothing."""
+        self._searched_since: list[int] = []
 
     def __len__(self) -> int:
         return len(self.layout)
 
-    def add(self, view: View, run: int) -> int:
+    def add(self, view: View, run: int, is_searched: bool) -> int:
         """Store the view and return its index, or raise ViewError and store nothing."""
         depth_mm = _depth_image(checked_depth(view), self._config.max_depth_m)
         confidence, voxel_m = confidence_image(view, depth_mm.shape), self._config.voxel_size_m
@@ -106,11 +109,14 @@ class Keyframes:
             intrinsics=resized_intrinsics(view.intrinsics, view.rgb.shape, depth_mm.shape),
             depth_mm=depth_mm,
             thumbnail=_thumbnail(view.rgb),
+            is_searched=is_searched,
         )
         return self.append(record)
 
     def append(self, record: KeyframeRecord) -> int:
         offset = self.depth_mm.extend(record.depth_mm.ravel())  # first, as only the device's memory can run out
+        if not record.is_searched:
+            self.unsearched.add(len(self))
         self.names.append(record.name)
         self.cameras.append(record.camera)
         self.thumbnails.append(record.thumbnail)
@@ -118,6 +124,16 @@ class Keyframes:
             getattr(self, column).extend(np.array([getattr(record, column)]))
         self.next_id = max(self.next_id, record.id + 1)
         return self.layout.extend(np.array([[offset, *record.depth_mm.shape]]))
+
+    def mark_searched(self, keyframe: int) -> None:
+        if keyframe in self.unsearched:
+            self.unsearched.remove(keyframe)
+            self._searched_since.append(keyframe)
+
+    def take_searched(self) -> Array:
+        """Those that were marked since the last call."""
+        searched, self._searched_since = self._searched_since, []
+        return np.array(searched, int)
 
     def in_map(self, world_T_camera: Array | None) -> Array:
         """The pose as it is stored, or ViewError."""
@@ -144,14 +160,6 @@ class Keyframes:
         """N x 3 x 3 matrices from (u z, v z, z) to the vector from the camera to that point."""
         return np.asarray(self.map_T_camera.array[keyframes, :3, :3] @ np.linalg.inv(self.intrinsics.array[keyframes]))
 
-    def thumbnail_view(self, keyframe: int) -> View:
-        """What is remembered of the view."""
-        depth_mm, rgb = self.depth_image(keyframe), self.thumbnails[keyframe]
-        intrinsics = resized_intrinsics(self.intrinsics.array[keyframe], depth_mm.shape, rgb.shape)
-        depth_m = np.where(depth_mm != 0, np.abs(depth_mm) / np.float32(1000), np.float32(np.nan))
-        stamp_ns = int(self.stamp_ns.array[keyframe])
-        return View(self.names[keyframe], stamp_ns, rgb, depth_m, intrinsics, self.world_T_camera(keyframe))
-
     def record(self, keyframe: int) -> KeyframeRecord:
         return KeyframeRecord(
             id=int(self.id.array[keyframe]),
@@ -164,6 +172,7 @@ class Keyframes:
             intrinsics=self.intrinsics.array[keyframe],
             depth_mm=self.depth_image(keyframe),
             thumbnail=self.thumbnails[keyframe],
+            is_searched=keyframe not in self.unsearched,
         )
 
     def mutable_state(self) -> Array:

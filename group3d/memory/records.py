@@ -19,6 +19,7 @@ class KeyframeRecord(NamedTuple):
     """Of the depth image."""
     depth_mm: Array
     thumbnail: Array
+    is_searched: bool = True
 
 
 class FragmentRecord(NamedTuple):

@@ -47,6 +47,7 @@ class Sam2:
         config.prompt_encoder_config.image_size = SAM_PIXELS
         config.vision_config.backbone_feature_sizes = [[SAM_PIXELS // stride] * 2 for stride in (4, 8, 16)]
         self._runtime, self._model = runtime, runtime.model(Sam2Model, name, config=config)
+        runtime.settle(self._model)
         self._latest: tuple[Array, list[Tensor]] | None = None
 
     def _encode(self, rgb: Array) -> list[Tensor]:

@@ -16,9 +16,14 @@ from group3d.config import Config
 from group3d.device import limit_threads, resolve_device
 from group3d.errors import ModelError, first_line
 from group3d.models.hub import model_folder
+from group3d.models.packed_linear import pack_linears
 from group3d.types import Array
 
 _CPU_INFO = Path("/proc/cpuinfo")
+
+
+def _cpu_has(word: str) -> bool:
+    return _CPU_INFO.exists() and word in _CPU_INFO.read_text()
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,8 @@ class Runtime:
     def of(cls, config: Config) -> Runtime:
         limit_threads(config.threads)
         device = resolve_device(config.device)
-        if device.type == "cuda":
-            native = torch.cuda.get_device_capability(device)[0] >= 8
-        else:
-            native = _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()  # emulated bf16 is slower than fp32
+        # Emulated bf16 is slower than fp32.
+        native = torch.cuda.get_device_capability(device)[0] >= 8 if device.type == "cuda" else _cpu_has("avx512_bf16")
         reduced = config.precision == "bf16" or (config.precision == "auto" and native)
         return cls(device, torch.bfloat16 if reduced else torch.float32, config.precision == "auto" and not native)
 
@@ -58,11 +61,14 @@ class Runtime:
         shift, scale = 255 * image.new_tensor([mean, std])[..., None, None]
         return ((image - shift) / scale).to(self.dtype).contiguous()
 
-
-def close_weights_file(model: nn.Module) -> None:
-    """It is mapped, and all that was read of it counts as memory while one weight still points into it."""
-    for weights in (*model.parameters(), *model.buffers()):
-        weights.data = weights.data.clone()
+    def settle(self, model: nn.Module) -> None:
+        """Lay the weights out for this CPU, and let go of their file, all of which counts as memory while in use."""
+        if self.device.type != "cpu":
+            return
+        if _cpu_has("AuthenticAMD") and _cpu_has("avx2") and torch.backends.mkldnn.is_available():
+            pack_linears(model, (torch.float32, torch.bfloat16) if _cpu_has("avx512_bf16") else (torch.float32,))
+        for weights in (*model.parameters(), *model.buffers()):
+            weights.data = weights.data.clone()
 
 
 def quieten() -> None:

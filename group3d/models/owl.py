@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from torchvision.ops import box_convert
 from transformers import AutoModelForZeroShotObjectDetection
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
-from group3d.models.loading import Runtime, close_weights_file, load_tokenizer
+from group3d.models.loading import Runtime, load_tokenizer
 from group3d.models.name_vectors import NameVectors
 from group3d.types import Array
 
 _BATCH = 64
+_KEPT_TABLES = 4  # every view is asked for the same two lists
 
 
 class Owl:
@@ -30,9 +32,13 @@ class Owl:
         # Scores near the threshold are sensitive to rounding, so only the image backbone is reduced.
         self._model = runtime.model(AutoModelForZeroShotObjectDetection, name, "text_model", dtype=torch.float32)
         self._backbone: Any = getattr(self._model, self._model.config.model_type).vision_model.to(runtime.dtype)
-        close_weights_file(self._model)
+        runtime.settle(self._model)
         self._tokenizer = load_tokenizer(name)
         self.embed_names = NameVectors(name, self.encode_names)
+        self.name_table = lru_cache(_KEPT_TABLES)(self._name_table)
+
+    def _name_table(self, names: tuple[str, ...]) -> Tensor:
+        return torch.from_numpy(self.embed_names(names)).to(self._runtime.device)
 
     @torch.inference_mode()
     def encode_names(self, names: Sequence[str]) -> Array:
@@ -76,5 +82,5 @@ class OwlBoxes:
     scale: Tensor
 
     def find(self, names: Sequence[str]) -> tuple[Tensor, Tensor]:
-        vectors = torch.from_numpy(self.owl.embed_names(names)).to(self.embeddings.device)
+        vectors = self.owl.name_table(tuple(names))
         return self.boxes, ((self.embeddings.float() @ vectors.T + self.shift) * self.scale).sigmoid()

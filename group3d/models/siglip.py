@@ -12,7 +12,7 @@ from torch.nn import functional
 from transformers import AutoImageProcessor, AutoModel
 
 from group3d.errors import ConfigError
-from group3d.models.loading import Runtime, close_weights_file, load_tokenizer, pretrained
+from group3d.models.loading import Runtime, load_tokenizer, pretrained
 from group3d.models.name_vectors import NameVectors
 from group3d.types import Array
 
@@ -35,7 +35,7 @@ class Siglip:
             self._head, self._model.vision_model.use_head = self._model.vision_model.head, False
         self._processor = pretrained(AutoImageProcessor, name)
         self.logit_scale = float(self._model.logit_scale.exp())
-        close_weights_file(self._model)
+        runtime.settle(self._model)
         self._vectors = NameVectors(name, self.encode_names)
 
     @torch.inference_mode()

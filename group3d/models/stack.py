@@ -13,6 +13,7 @@ from group3d.models.llm import LlmGrouper, LlmProposer
 from group3d.models.protocols import AppearanceModel, Chat, Grouper, Proposer, Segmenter
 from group3d.models.sentences import SentenceEncoder
 from group3d.query.meaning import Encoder
+from group3d.start_up import without_collection
 from group3d.types import Array
 from group3d.vocabulary.grouper import TableGrouper
 
@@ -34,8 +35,11 @@ class Models:
     """The segmenter opens an OpenEndedImage."""
     free_proposer: Callable[[], bool] | None = None
     """Of one that takes the segmenter's cores and much memory. Its questions wait for a pause."""
+    is_slow: bool = False
+    """They run on a CPU, and are spared the views that add little."""
 
 
+@without_collection()
 def load_models(config: Config) -> Models:
     """Downloads what is not on disk yet, with a progress bar."""
     from group3d.models.grounded_sam import GroundedSam, Sam2
@@ -74,6 +78,7 @@ def load_models(config: Config) -> Models:
         appearance=load_appearance_model(config),
         searches_catalogue=kind in _OWL,
         free_proposer=chat.free if isinstance(chat, LocalChat) and runtime.device.type == "cpu" else None,
+        is_slow=runtime.device.type == "cpu",
     )
 
 

@@ -33,13 +33,14 @@ class _Call:
 
 
 class AsyncCalls:
-    """With `threads` at 0 a call runs at once: a local model would only fight the segmenter for the same cores.
+    """Unless it `is_remote`, a call runs at once: a local model would only fight the segmenter for the same cores.
 
     Calls of the roles `put_off` run only in `run_put_off`, or when they are waited for.
     """
 
-    def __init__(self, threads: int, put_off: Collection[str] = ()) -> None:
-        self._pool = ThreadPoolExecutor(threads + 1, "group3d-llm") if threads else None  # one more for the grouper
+    def __init__(self, requests: int, is_remote: bool, put_off: Collection[str] = ()) -> None:
+        self._requests = requests
+        self._pool = ThreadPoolExecutor(requests + 1, "group3d-llm") if is_remote else None  # one more for the grouper
         self._put_off, self._open = put_off, list[_Call]()
         self.problems: dict[str, str] = {}
         """For each role whose latest call failed, why."""
@@ -47,9 +48,16 @@ class AsyncCalls:
     def pending(self, role: str) -> int:
         return sum(each.role == role for each in self._open)
 
+    def is_full(self, role: str) -> bool:
+        """Of calls that are put off, one is enough: each costs as much as several views."""
+        return self.pending(role) >= (1 if self.is_put_off(role) else self._requests)
+
+    def is_put_off(self, role: str) -> bool:
+        return role in self._put_off
+
     def start(self, role: str, call: Callable[[], T], then: Callable[[T], None]) -> None:
         self._open.append(new := _Call(role, call, then))
-        if role in self._put_off:
+        if self.is_put_off(role):
             return
         new.future = self._pool.submit(call) if self._pool else new.run()
 

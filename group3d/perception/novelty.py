@@ -15,15 +15,16 @@ CELL_M = 0.4
 MEMORY_S = 60.0
 MIN_STEP_S = 0.6  # so that time passes for views without real stamps
 Cell = tuple[int, ...]
+Cells = Counter[Cell]
 
 
-def surface_cells(points_m: Array, view: View, directions: int) -> list[Cell]:
-    """For each valid point its place, the direction that it is seen from, and whether from close by."""
+def surface_cells(points_m: Array, view: View, directions: int) -> Cells:
+    """The valid points by their place, the direction that they are seen from, and whether from close by."""
     points_m = points_m[np.isfinite(points_m[..., 0])]
     rays_m = points_m - check_rigid(view.world_T_camera)[:3, 3]
     direction = np.round(np.arctan2(rays_m[:, 1], rays_m[:, 0]) / math.tau * directions) % directions
     near = np.linalg.norm(rays_m, axis=1) < 2
-    return list(map(tuple, np.c_[np.floor(points_m / CELL_M), direction, near].astype(int).tolist()))
+    return Counter(map(tuple, np.c_[np.floor(points_m / CELL_M), direction, near].astype(int).tolist()))
 
 
 class Coverage:
@@ -42,12 +43,12 @@ class Coverage:
         for cell in list(takewhile(lambda cell: self._last_look_s[cell] < limit_s, self._last_look_s)):
             del self._looks[cell], self._last_look_s[cell]
 
-    def novelty(self, cells: list[Cell]) -> float:
+    def novelty(self, cells: Cells) -> float:
         """From 1, for a view of unseen surface alone, towards 0."""
-        return sum(self._fading ** self._looks[cell] for cell in cells) / len(cells)
+        return sum(points * self._fading ** self._looks[cell] for cell, points in cells.items()) / cells.total()
 
-    def add(self, cells: list[Cell]) -> None:
-        for cell in set(cells):
+    def add(self, cells: Cells) -> None:
+        for cell in cells:
             self._looks[cell] += 1
             self._last_look_s.pop(cell, None)
             self._last_look_s[cell] = self._now_s

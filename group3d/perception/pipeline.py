@@ -12,7 +12,6 @@ from typing import cast
 from group3d.config import Config
 from group3d.config.fields import MAX_NAMES
 from group3d.errors import ConfigError, InputError, ModelError, first_line
-from group3d.geometry.camera import sample_points, shrunk
 from group3d.jpeg import decoded, encoded
 from group3d.labels import normalize_label
 from group3d.memory.records import CropRecord
@@ -21,19 +20,14 @@ from group3d.models.stack import Models
 from group3d.perception.async_calls import AsyncCalls
 from group3d.perception.crops import attach_crops, people_among, without_worn
 from group3d.perception.grouping import Grouping
-from group3d.perception.known_views import KnownViews, Thumbnail
-from group3d.perception.novelty import Coverage, surface_cells
 from group3d.perception.questions import EveryView, ProposerScheduler, Question, Scheduler
 from group3d.perception.second_opinion import NAMING_ROLE, SecondOpinion
+from group3d.perception.view_selection import NewView, ViewSelection
 from group3d.types import Array, Crop, Mask, Opinion, SceneObject, View
 from group3d.vocabulary.catalogue import CATALOGUE
 from group3d.vocabulary.words import CONCEPTS, STARTERS, labels_for, plain_name
 
-MIN_NOVELTY = 0.1
-FADING = 0.7
 MAX_EMPTY_VIEWS = 10
-_GRID_COLUMNS = 40
-_LONG_SIDE = 1280  # no segmenter looks closer, and recent images are kept
 logger = logging.getLogger(__name__)
 
 
@@ -43,13 +37,15 @@ class PerceptionResult:
 
     view: View | None = None
     """None if the view showed nothing new."""
+    searched: View | None = None
+    """What `masks` are of: `view`, or one that was deferred. None if `view` is deferred."""
     masks: list[Mask] = field(default_factory=list)
     late: list[tuple[str, list[Mask]]] = field(default_factory=list)
     groups: list[list[str]] | None = None
     opinions: list[tuple[Crop, Opinion]] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.view or self.late or self.opinions or self.groups is not None)
+        return bool(self.view or self.searched or self.late or self.opinions or self.groups is not None)
 
 
 @dataclass
@@ -75,7 +71,7 @@ class Perception:
         self.names = dict.fromkeys(self._starter)
         """What it is asked for first, in order. "person" is, though ignored, so that none is taken for a thing."""
         self._wanted = list(filterfalse(config.ignores, wanted))
-        self._known_views = KnownViews()
+        self.views = ViewSelection(config, config.min_view_gain if models.is_slow and config.uses("novelty") else 0)
         self.add_labels([*config.labels, *config.extra_labels])
         if not self.names and not models.proposer and not self._rest:
             raise ConfigError("there is nothing to look for; set labels, starter or proposer")
@@ -84,10 +80,10 @@ class Perception:
         self.questions: Counter[str] = Counter()
         can_wait = models.free_proposer and config.method == "default" and (self._starter or self._rest)
         put_off = ("proposer", NAMING_ROLE) if can_wait else ()
-        self._calls = AsyncCalls(config.server_requests if models.remote else 0, put_off)
+        self._calls = AsyncCalls(config.server_requests, models.remote, put_off)
         self._grouping = Grouping(models.grouper, self._calls, known)
         self._scheduler: Scheduler = EveryView() if config.method == "paper" else ProposerScheduler(config)
-        self._coverage, self._empty_views = Coverage(FADING), 0
+        self.searches = self._empty_views = 0
         self._kept: dict[str, _Kept] = {}
         self.second_opinion = SecondOpinion(config, models.appearance, models.proposer, self._calls, self.questions)
         self._late: list[tuple[str, list[Mask]]] = []
@@ -111,37 +107,49 @@ class Perception:
         """Look for these names too, also in recent views. Returns them normalised."""
         names = checked_labels(labels, len(self.names), self._config)
         if set(names) - self.names.keys():
-            self._known_views.clear()
+            self.views.known_views.clear()
         self.names, self._wanted = self.names | dict.fromkeys(names), list(dict.fromkeys(self._wanted + names))
         return names
 
-    def process(self, view: View, objects: Sequence[SceneObject]) -> PerceptionResult:
-        """`objects` is the map so far. Raises ViewError for a bad view, and ModelError if the segmenter fails on it."""
-        points_m = sample_points(view, _GRID_COLUMNS, self._config.max_depth_m)
-        cells = surface_cells(points_m, view, 8)
-        self._coverage.age(view.stamp_ns)
-        thumbnail = Thumbnail.of(view, self._config.max_depth_m) if self._config.uses("novelty") else None
-        if thumbnail and (self._known_views.is_known(thumbnail) or self._coverage.novelty(cells) < MIN_NOVELTY):
+    def process(self, view: View, objects: Sequence[SceneObject], is_busy: bool = False) -> PerceptionResult:
+        """`objects` is the map so far, and `is_busy` says that further views wait.
+
+        Raises ViewError for a bad view, and ModelError if the segmenter fails on it.
+        """
+        if not (new := self.views.if_new(view)):
             return self.catch_up()
+        is_deferred = self.views.can_wait(new, is_busy)
+        result = PerceptionResult() if is_deferred else self._search(new, objects)
+        self.views.count_mapped(new)
+        if is_deferred:
+            self._kept.pop(view.name, None)
+            self.views.defer(new)
+        result.view = view
+        return result
+
+    def search_deferred(self, objects: Sequence[SceneObject], even_poor: bool) -> PerceptionResult:
+        new = self.views.take_deferred(even_poor)
+        return self._search(new, objects) if new else PerceptionResult()
+
+    def _search(self, new: NewView, objects: Sequence[SceneObject]) -> PerceptionResult:
+        view = new.view
         try:
-            rgb = shrunk(view.rgb, _LONG_SIDE)
-            kept = _Kept(view.name, self._models.segmenter.open(rgb))
-            masks = self._first_masks(kept, rgb)
+            kept = _Kept(view.name, self._models.segmenter.open(new.rgb))
+            masks = self._first_masks(kept, new.rgb)
         except Exception as error:
             raise ModelError(
                 f"the segmenter failed: {first_line(error)}; if memory ran out, use profile light"
             ) from error
-        self._coverage.add(cells)
-        if thumbnail:
-            self._known_views.add(thumbnail)
+        self.views.count_searched(new)
+        self.searches += 1
         self._kept.pop(view.name, None)
         self._kept[view.name] = kept
         if len(self._kept) > self._config.revisit_views:
             del self._kept[next(iter(self._kept))]
         self.second_opinion.count_view()
-        self._ask(view, points_m, masks, objects, kept)
+        self._ask(view, new.points_m, masks, objects, kept)
         result = self.catch_up()
-        result.view, result.masks = view, masks
+        result.searched, result.masks = view, masks
         found = masks or any(late for _, late in result.late)
         self._empty_views = 0 if found else self._empty_views + 1
         if self._empty_views == MAX_EMPTY_VIEWS:
@@ -159,6 +167,11 @@ class Perception:
     def ask_proposer(self) -> bool:
         """Put a waiting question, whose answer `catch_up` takes in. Returns whether there was one."""
         return self._calls.run_put_off()
+
+    def ask_overdue(self) -> bool:
+        """A recording has no pause. Its questions wait until their views would be forgotten, if there are names."""
+        is_due = not self._starter or self.searches % self._config.revisit_views == 0
+        return is_due and any(list(iter(self.ask_proposer, False)))
 
     def judge(self, records: Sequence[CropRecord], budget: int | None) -> list[tuple[Crop, Opinion]]:
         """The appearance model's new opinions, with at most `budget` new embeddings."""
@@ -200,7 +213,7 @@ class Perception:
     def _ask(self, view: View, points_m: Array, masks: list[Mask], objects: Sequence[SceneObject], kept: _Kept) -> None:
         if not (proposer := self._models.proposer):
             return
-        is_busy = self._calls.pending("proposer") >= self._config.server_requests
+        is_busy = self._calls.is_full("proposer")
         if is_busy and (self._scheduler.waits_for_proposer or not self.names):
             self._calls.collect(True, "proposer")
             is_busy = False

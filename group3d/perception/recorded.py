@@ -27,7 +27,7 @@ class RecordedMasks:
     def __init__(
         self, config: Config, masks: Mapping[str, list[Mask]], known: Sequence[str], model: AppearanceModel | None
     ) -> None:
-        self._masks, self._calls, self.uses_objects = masks, AsyncCalls(0), bool(model)
+        self._masks, self._calls, self.uses_objects = masks, AsyncCalls(1, is_remote=False), bool(model)
         self.second_opinion = SecondOpinion(config, model, None, self._calls, Counter())
         self.names = dict.fromkeys([*known, *sorted({mask.label for found in masks.values() for mask in found})])
         self._groups: list[list[str]] | None = TableGrouper().group(list(self.names))
@@ -39,17 +39,17 @@ class RecordedMasks:
     def add_labels(self, labels: Iterable[str]) -> list[str]:
         raise InputError("recorded masks cannot be searched for further names; use the models")
 
-    def process(self, view: View, objects: Sequence[SceneObject]) -> PerceptionResult:
+    def process(self, view: View, objects: Sequence[SceneObject], is_busy: bool = False) -> PerceptionResult:
         masks = self._masks.get(view.name, [])
         if self.uses_objects:
             masks = list(map(copy, masks))  # else each would keep its photo to the end
             attach_crops(checked_rgb(view), masks, people_among(masks))
-        return PerceptionResult(view, masks, groups=self.catch_up().groups)
+        return PerceptionResult(view, view, masks, groups=self.catch_up().groups)
 
     def judge(self, records: Sequence[CropRecord], budget: int | None) -> list[tuple[Crop, Opinion]]:
         return self.second_opinion.judge(records, self.names, (), budget)
 
-    def ask_proposer(self) -> bool:
+    def ask_overdue(self) -> bool:
         return False
 
     def catch_up(self, finish: bool = False) -> PerceptionResult:

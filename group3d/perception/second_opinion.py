@@ -65,8 +65,9 @@ class SecondOpinion:
         return list(given.items())
 
     def _ask(self, unclear: Iterable[Crop], wait: bool) -> None:
+        asks_all = wait and not self._calls.is_put_off(NAMING_ROLE)
         for crop in unclear if self._proposer else ():
-            if self._views < VIEWS_PER_QUESTION or (self._calls.pending(NAMING_ROLE) and not wait):
+            if self._views < VIEWS_PER_QUESTION or (self._calls.pending(NAMING_ROLE) and not asks_all):
                 break
             if crop not in self._shown:
                 self._show(crop)

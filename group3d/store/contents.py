@@ -31,6 +31,7 @@ class Summary(BaseModel):
     origin_m: list[FiniteFloat] = Field(min_length=3, max_length=3)
     unfinished: bool = False
     confirmed_ids: list[int] = []
+    unsearched_ids: list[int] = []
     revision: str = ""
     """New with every save, so that a writer can tell whether the file is still as it left it."""
     row_counts: dict[str, int] = {}
@@ -94,6 +95,7 @@ def checked(contents: MapContents) -> MapContents:
         require(item.label in item.labels, "an object has no name")
         require(len(geometry.viewpoints_m) and np.isfinite(geometry.viewpoints_m).all(), "an object is malformed")
     shapes: dict[int, tuple[int, ...]] = {}
+    unsearched = set(summary.unsearched_ids)
 
     def keyframes() -> Iterator[KeyframeRecord]:
         for keyframe in contents.keyframes:
@@ -102,7 +104,7 @@ def checked(contents: MapContents) -> MapContents:
             require(np.isfinite(numbers).all() and np.linalg.det(keyframe.intrinsics), "a keyframe is malformed")
             require(min(sides) >= 2 and max(sides) < 2**15, "an image is malformed")
             shapes[keyframe.id] = keyframe.depth_mm.shape
-            yield keyframe
+            yield keyframe._replace(is_searched=keyframe.id not in unsearched)
 
     def fragments() -> Iterator[FragmentRecord]:
         for fragment in contents.fragments:

@@ -82,7 +82,7 @@ class Search(Command):
     _result: PerceptionResult | None = field(default=None, init=False)
 
     def in_perception(self, detector: Detector) -> None:
-        self._result = detector.catch_up(finish=True)
+        self._result = detector.catch_up()
 
     def in_map(self, thread: MapThread) -> str:
         if self._result:

@@ -60,7 +60,7 @@ class MapThread:
         self._thread.start()
 
     def submit(self, result: PerceptionResult) -> None:
-        self._submitted += result.view is not None
+        self._submitted += bool(result.view or result.searched)
         self._queue.put(result)
 
     def send(self, command: Command | PoseCorrection) -> None:
@@ -119,7 +119,7 @@ class MapThread:
 
     def integrate(self, result: PerceptionResult) -> None:
         self.touch()
-        self._integrated += result.view is not None
+        self._integrated += bool(result.view or result.searched)
         reported = set(self.scene.masks_without_depth)
         with self._surviving("adding a view"):
             try:
@@ -131,7 +131,8 @@ class MapThread:
                 self._status.inform(f"a mask of {label!r} had too little depth to be placed; further ones are counted")
             if result.view:
                 self._status.count("mapped")
-                self._publisher.show(result.view, result.masks)
+            if result.searched:
+                self._publisher.show(result.searched, result.masks)
 
     def _obey(self, command: Command) -> None:
         self._correct()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from group3d.errors import ViewError
-from group3d.geometry import boxes, camera, transforms, voxels
+from group3d.geometry import box_fitting, camera, transforms, voxels
 
 seeds = st.integers(0, 10**6)
 
@@ -80,7 +80,7 @@ def test_a_corner_seen_from_outside_gives_the_yaw(yaw, length, width):
     corner = torch.stack(
         [torch.cat([steps * length, 0 * steps]), torch.cat([0 * steps, steps * width]), torch.zeros(256)]
     )
-    found = boxes.best_yaw(boxes.rotated(corner[None], torch.tensor([yaw])), torch.zeros(1, 2)).item()
+    found = box_fitting.best_yaw(box_fitting.rotated(corner[None], torch.tensor([yaw])), torch.zeros(1, 2)).item()
     assert abs((found - yaw + np.pi / 4) % (np.pi / 2) - np.pi / 4) < 0.02
 
 
@@ -88,4 +88,4 @@ def test_an_island_is_cut_off_but_a_second_half_is_not():
     points = torch.rand(2, 3, 256, generator=torch.Generator().manual_seed(0)) * 0.3
     points[0, 0, :10] += 2
     points[1, 0, :128] += 2
-    assert boxes.drop_islands(points).sum(1).tolist() == [246, 256]
+    assert box_fitting.drop_islands(points).sum(1).tolist() == [246, 256]

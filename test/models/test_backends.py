@@ -18,6 +18,7 @@ from group3d.models.llm import LlmGrouper
 from group3d.models.loading import Runtime
 from group3d.models.local_chat import LocalChat
 from group3d.models.owl import Owl
+from group3d.models.packed_linear import pack_linears
 from group3d.models.sam3 import Sam3
 from group3d.models.siglip import Siglip
 from group3d.models.stack import load_models
@@ -158,7 +159,8 @@ def test_each_segmenter_runs_from_a_local_folder_into_the_map(folders, recording
     detector.finish()
     names = {*detector.perception.names, "person", *(CATALOGUE if kind == "Owlv2" else ())}
     assert masks and all(mask.shape == (120, 160) and mask.label in names for mask in masks)
-    assert {record.opinion.model for record in detector.map.crops_to_judge()} == {paths["appearance_model"]}
+    needed = detector.map.crops_to_judge("useful" if device == "cpu" else "all")
+    assert {record.opinion.model for record in needed} == {paths["appearance_model"]}
     assert len(detector.map) == 1 and not detector.perception.problems
 
 
@@ -199,3 +201,16 @@ def test_auto_takes_no_gpu_on_which_a_kernel_fails_and_says_why(monkeypatch):
     assert device.resolve_device("auto").type == "cpu" and "no kernel image" in device.describe_device("auto")
     with pytest.raises(ConfigError, match="no kernel image"):
         device.resolve_device("cuda")
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("seed", range(4))
+def test_packed_layers_compute_what_plain_ones_do(seed):
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(torch.nn.Linear(24, 7 + seed, bias=seed % 2), torch.nn.Linear(7 + seed, 3))
+    inputs = torch.randn(seed + 1, 24, 5).transpose(1, 2)
+    with torch.inference_mode():
+        plain = model(inputs)
+        pack_linears(model, [torch.float32])
+        assert not list(model.parameters())
+        assert torch.allclose(model(inputs), plain, atol=1e-5)

@@ -1,4 +1,5 @@
 import csv
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -67,7 +68,11 @@ def test_missing_system_libraries_are_named_and_a_picture_saved(map_file, monkey
 
 def test_the_window_gets_points_boxes_and_path(scene, open3d):
     layers = {
-        name: geometry for name, geometry, shown in viewer.layers(open3d, SceneGeometry(scene, 0.1), FAR_M) if shown
+        name: geometry
+        for name, geometry, shown in viewer.layers(
+            open3d, SceneGeometry(scene.snapshot(), scene.thumbnail_views, 0.1), FAR_M
+        )
+        if shown
     }
     assert (len(layers["boxes"].lines), len(layers["camera path"].lines)) == (4 * 12, 11)
     assert layers["points"].has_colors() and np.abs(layers["points"].points).max() < 3.6
@@ -119,3 +124,12 @@ def test_a_label_is_drawn_in_a_font_that_has_it_or_else_its_id(recording, label)
     draw_labels(axes, [item], {label: label})
     assert axes.texts[0].get_text() == (label if font_for(label) else f"#{item.id}")
     assert floor_plan([recording[0][0]], [item], {label: label}, label) and not font_for("\U0010fffd")
+
+
+@pytest.mark.parametrize("command", ["show", "export"])
+def test_looking_at_a_saved_map_needs_no_torch(command, scene, map_file):
+    scene.update()
+    scene.save(map_file)
+    words = [sys.executable, "-X", "importtime", "-m", "group3d", command, map_file]
+    result = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "Wrote" in result.stdout and "torch" not in result.stderr.split()

@@ -195,9 +195,18 @@ def test_a_slow_or_failing_grouper_holds_up_nothing_and_the_last_good_groups_sta
     assert detector.perception.problems == {"grouper": "500"}
 
 
-def test_in_a_recording_a_local_proposer_is_asked_along_the_way():
+@pytest.mark.parametrize("settings", [{"revisit_views": 8}, {"starter": "none", "extra_labels": ["door"]}])
+def test_in_a_recording_a_local_proposer_is_asked_along_the_way(settings):
     models = Models(PaintSegmenter(), ScriptedProposer(lambda *_: ["gizmo"]), free_proposer=lambda: None)
-    assert_finds(detect(record([GIZMO]), models=models).update(), [GIZMO])
+    assert_finds(detect(record([GIZMO]), models=models, **settings).update(), [GIZMO])
+
+
+def test_in_a_short_recording_a_local_proposer_is_asked_once_at_the_end():
+    proposer = ScriptedProposer(lambda *_: ["gizmo"])
+    detector = detect(record([GIZMO]), models=Models(PaintSegmenter(), proposer, free_proposer=lambda: None))
+    assert not proposer.asked
+    assert_finds(detector.finish(), [GIZMO])
+    assert len(proposer.asked) == 1
 
 
 def test_threads_bounds_torch_and_opencv_and_0_leaves_them():

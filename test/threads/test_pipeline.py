@@ -238,3 +238,16 @@ def test_a_local_proposer_waits_for_a_pause_and_is_freed_afterwards(start, monke
     until(lambda: freed and pipeline.map.snapshot.objects)
     assert_finds(pipeline.map.snapshot.objects, [GIZMO])
     assert freed[0] == len(proposer.asked) > 0
+
+
+@pytest.mark.usefixtures("lossless_deferral")
+def test_slow_models_leave_poor_views_in_the_backlog_until_the_robot_stands(start, monkeypatch):
+    monkeypatch.setattr("group3d_ros.threads.perception.PAUSE_S", np.inf)
+    pipeline = start(llm={"is_slow": True}, queue_size=100)
+    pipeline.hold(record(poses=orbit(64)))
+    pipeline.segmenter.free.set()
+    until(lambda: len(pipeline.map.snapshot.objects) == len(FURNITURE))
+    assert pipeline.backlog and pipeline.map.scene.keyframes.unsearched
+    monkeypatch.setattr("group3d_ros.threads.perception.PAUSE_S", 0)
+    assert_finds(pipeline.objects(), FURNITURE)
+    assert pipeline.segmenter.opened == len(pipeline.map.scene) and not pipeline.map.scene.keyframes.unsearched

@@ -66,6 +66,11 @@ def cues_of(sightings: Sightings, naming: Naming, seen: SeenSize, vacant_share: 
     )
 
 
+def at_best(cues: Cues) -> Cues:
+    """With the best opinion that it could get, which may give it a name that fits its size."""
+    return cues._replace(has_opinion=1.0, name_support=1.0, group_support=1.0, too_large=0.0, too_small=0.0)
+
+
 def probability(cues: Cues, has_crops: bool = False) -> float:
     weights = WEIGHTS["with an opinion" if cues.has_opinion else "without"]
     logit = sum(weight * cue for weight, cue in zip(weights, cues, strict=True))
