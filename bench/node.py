@@ -1,7 +1,8 @@
 """The node's load on RGB-D at 30 Hz while its models are busy: memory over time, the executor, and the services.
 
-scripts/run python bench/node.py [--size 1280x720] [--seconds 600] [--tf] [--painted DELAY_S] [--set KEY=VALUE]
+scripts/run python bench/node.py [--size 1280x720] [--seconds 600] [--tf] [--parked] [--painted DELAY_S] [--set K=V]
 
+With --parked, the camera stands still, and the first minute is not measured.
 With --painted, a segmenter that only sleeps takes the place of the real models.
 Both sides use config/large_images.xml, unless --stock-dds is given.
 """
@@ -31,6 +32,14 @@ from group3d_ros.srv import AddLabels
 
 RATE_HZ = 30
 ROOT = Path(__file__).parents[1]
+
+
+def parameters(settings: list[str]) -> list[str]:
+    return ["--ros-args", *(word for setting in settings for word in ("-p", setting.replace("=", ":=", 1)))]
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
 
 
 def executor_seconds(process: psutil.Process) -> float:
@@ -94,7 +103,8 @@ def main() -> None:
     parser.add_argument("--size", default="1280x720")
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--painted", metavar="DELAY_S")
-    parser.add_argument("--set", action="append", default=["ablate=novelty"], metavar="KEY=VALUE")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--parked", action="store_true")
     parser.add_argument("--stock-dds", action="store_true")
     parser.add_argument("--tf", action="store_true", help="poses by TF, which needs a full ROS 2 installation")
     options = parser.parse_args()
@@ -108,16 +118,18 @@ def main() -> None:
     painted = ROOT / "test" / "ros" / "paint_node.py"
     program = (str(painted), options.painted) if options.painted else ("-m", "group3d_ros.node")
     options.set += ["labels=[chair]"] * bool(options.painted)
-    settings = [word for setting in options.set for word in ("-p", setting.replace("=", ":=", 1))]
-    with running(sys.executable, *program, "--ros-args", *settings) as node:
+    with running(sys.executable, *program, *parameters(options.set)) as node:
         player.spin_until(player.connected, 600)
         process = psutil.Process(node.pid)
-        start_s, busy_s = time.monotonic(), executor_seconds(process)
+        if options.parked:
+            play(player, process, frames := frames[:1], 60 * RATE_HZ)
+        start_s, busy_s, all_busy_s = time.monotonic(), executor_seconds(process), cpu_seconds(process)
         answers_s, memory_mb = play(player, process, frames, count)
         elapsed_s, busy_s = time.monotonic() - start_s, executor_seconds(process) - busy_s
+        all_busy_s = cpu_seconds(process) - all_busy_s
         player.spin_until(lambda: False, 2)
     print(f"sent {count} frames of {options.size} at {count / elapsed_s:.1f} Hz; the node reports {player.counts}")
-    print(f"executor: {busy_s / elapsed_s:.0%} of a core, {1000 * busy_s / player.counts['images']:.1f} ms a frame")
+    print(f"CPU: {all_busy_s / elapsed_s:.0%} of a core, and the executor alone {busy_s / elapsed_s:.0%}")
     tenths = [f"{part.max():.0f}" for part in np.array_split(memory_mb, 10) if len(part)]
     print(f"memory, at its peak in each tenth of the time: {' '.join(tenths)} MB")
     median, most, worst = 1000 * np.percentile(answers_s, [50, 99, 100])

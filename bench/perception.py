@@ -73,16 +73,21 @@ def steady_rate(folder: SceneFolder, config: Config) -> tuple[float, float]:
     return (len(detector.map) - before) / (time.perf_counter() - start), masks / (len(detector.map) - before)
 
 
+def with_pose_error(world_T_camera: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    error = np.eye(4)
+    error[:3, :3] = Rotation.from_rotvec(rng.normal(0, 0.3, 3), degrees=True).as_matrix()
+    error[:3, 3] = rng.normal(0, 0.006, 3)
+    return world_T_camera @ error
+
+
 def lap_seconds(folder: SceneFolder, config: Config) -> list[float]:
     """CPU time of two laps at a view a second. The second has the same images, with 1 cm and 0.5° of pose error."""
     detector, rng, seconds = Detector(config), np.random.default_rng(0), []
     for lap in range(2):
         start_s = time.process_time()
         for index, name in enumerate(folder.names, lap * len(folder.names)):
-            view, error = folder.read(name), np.eye(4)
-            error[:3, :3] = Rotation.from_rotvec(lap * rng.normal(0, 0.3, 3), degrees=True).as_matrix()
-            error[:3, 3] = lap * rng.normal(0, 0.006, 3)
-            pose = view.world_T_camera @ error
+            view = folder.read(name)
+            pose = with_pose_error(view.world_T_camera, rng) if lap else view.world_T_camera
             detector.process(replace(view, name=str(index), stamp_ns=index * 10**9, world_T_camera=pose))
         detector.finish()
         seconds.append(time.process_time() - start_s)

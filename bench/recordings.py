@@ -18,7 +18,7 @@ import rooms
 from group3d import Config, SceneMap, read_masks
 from group3d.evaluation import Box, evaluate
 from group3d.output.export import EXPORTS
-from group3d.output.oblique_view import picture
+from group3d.output.oblique_view import oblique_view
 from group3d.output.scene_geometry import SceneGeometry
 from group3d.recordings.formats import open_recording
 
@@ -65,7 +65,7 @@ def looking(make):
                 shift[:2, 3] = np.multiply(8, divmod(room, 3))
                 scene.add(replace(view, world_T_camera=shift @ view.world_T_camera), found)
         scene.update()
-        return lambda: make(SceneGeometry(scene, 0.03))
+        return lambda: make(SceneGeometry(scene.snapshot(), scene.thumbnail_views, 0.03))
 
     return prepare
 
@@ -74,7 +74,7 @@ JOBS = {
     **{f"{name}: keyframes of 2,000 frames": listing(write) for name, write in WRITERS.items()},
     "masks of 120 views": masks,
     "scoring 312 scenes": scoring,
-    "picture of a room": looking(lambda scene_geometry: picture(scene_geometry, "")),
+    "picture of a room": looking(lambda scene_geometry: oblique_view(scene_geometry, "")),
     "exports of a room": looking(lambda scene_geometry: [make(scene_geometry) for make in EXPORTS.values()]),
 }
 
