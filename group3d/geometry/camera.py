@@ -121,12 +121,13 @@ def sample_points(view: View, columns: int, max_depth_m: float) -> Array:
     """World points on a coarse grid over the image, rows x columns x 3. NaN where there is no depth."""
     depth_m = checked_depth(view)
     rows = max(1, round(columns * view.rgb.shape[0] / view.rgb.shape[1]))
-    v, u = np.meshgrid(nearest_pixels(len(depth_m), rows), nearest_pixels(depth_m.shape[1], columns), indexing="ij")
-    z = np.where((depth_m[v, u] > 0) & (depth_m[v, u] <= max_depth_m), depth_m[v, u], np.nan)
+    v, u = nearest_pixels(len(depth_m), rows), nearest_pixels(depth_m.shape[1], columns)
+    z = depth_m.take(v, 0).take(u, 1)
+    z = np.where((z > 0) & (z <= max_depth_m), z, np.nan)
     if np.isnan(z).all():
         raise no_depth_error(max_depth_m)
     camera_T_pixel = np.linalg.inv(resized_intrinsics(view.intrinsics, view.rgb.shape, depth_m.shape))
     world_T_camera = check_rigid(view.world_T_camera)
-    return np.asarray(
-        np.stack([u * z, v * z, z], -1) @ (world_T_camera[:3, :3] @ camera_T_pixel).T + world_T_camera[:3, 3]
-    )
+    per_column, per_row, corner = (world_T_camera[:3, :3] @ camera_T_pixel).T[..., None, None]
+    rays = per_column * u + (per_row * v[:, None] + corner)  # each axis in one piece, which is far faster
+    return np.moveaxis(rays * z + world_T_camera[:3, 3, None, None], 0, 2)

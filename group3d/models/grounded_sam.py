@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -21,6 +22,7 @@ SAM_PIXELS = 448  # a fifth of the training area, and its attention windows tile
 SAME_BOX_IOU = 0.6
 MAX_BOXES = 40
 REST_SCORES = 4 / 3  # of the threshold, as the best of a thousand names scores higher by chance
+_CPU_BOXES = 6  # each takes 15 MB in the decoder, and more at once are no faster
 _KEPT_SIDE = 800  # enough for SAM, and many frames are kept
 
 
@@ -59,6 +61,10 @@ class Sam2:
 
     @torch.inference_mode()
     def masks(self, rgb: Array, boxes: Tensor) -> Array:
+        batch = _CPU_BOXES if self._runtime.device.type == "cpu" else MAX_BOXES
+        return np.concatenate([self._decode(rgb, some) for some in boxes.split(batch)])
+
+    def _decode(self, rgb: Array, boxes: Tensor) -> Array:
         prompts = (boxes[None] * SAM_PIXELS).to(self._runtime.device)
         output = self._model(image_embeddings=self._encode(rgb), input_boxes=prompts, multimask_output=False)
         logits = output.pred_masks[0, :, 0]

@@ -67,8 +67,11 @@ class Runtime:
             return
         if _cpu_has("AuthenticAMD") and _cpu_has("avx2") and torch.backends.mkldnn.is_available():
             pack_linears(model, (torch.float32, torch.bfloat16) if _cpu_has("avx512_bf16") else (torch.float32,))
-        for weights in (*model.parameters(), *model.buffers()):
+        for weights in model.parameters():
             weights.data = weights.data.clone()
+        for module in model.modules():
+            for name, buffer in module.named_buffers(recurse=False):  # one may be a view, which holds on to its base
+                setattr(module, name, buffer.clone())
 
 
 def quieten() -> None:

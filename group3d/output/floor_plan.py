@@ -12,11 +12,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Polygon
-from matplotlib.transforms import Bbox
 from scipy import ndimage
 
-from group3d.geometry.boxes import footprint
+from group3d.geometry.boxes import aligned_overlap, footprint
 from group3d.geometry.camera import nearest_pixels, sample_points
+from group3d.geometry.cloud import is_smooth, rows_where
 from group3d.geometry.transforms import check_rigid
 from group3d.output.fonts import font_for
 from group3d.output.results import group_color
@@ -30,9 +30,9 @@ _INK = "#30343b"
 
 def _tops(cells: Array, rows: Array) -> tuple[Array, Array]:
     """One row for each cell: its highest point's height and colour, and its lowest height."""
-    keys = (cells % (1 << 31)) @ (1 << 31, 1)
+    keys = (cells[:, 0] << 31) + cells[:, 1]
     order = keys.argsort()
-    fresh = np.diff(keys[order], prepend=-1) != 0
+    fresh = np.r_[True, np.diff(keys[order]) != 0]
     first, heights = np.flatnonzero(fresh), rows[order, 0]
     is_top = heights == np.maximum.reduceat(heights, first)[fresh.cumsum() - 1]
     top = np.maximum.reduceat(order * is_top, first)
@@ -54,14 +54,15 @@ class _Plan:
 
     def add(self, view: View) -> None:
         points_m, camera_m = sample_points(view, 128, np.inf), check_rigid(view.world_T_camera)[:3, 3]
-        colors = view.rgb[np.ix_(*map(nearest_pixels, view.rgb.shape[:2], points_m.shape[:2]))]
-        smooth = np.linalg.norm(np.gradient(points_m, axis=1), axis=2) < 0.1  # edges smear through the air
-        keep = smooth & (points_m[..., 2] < max(camera_m[2] + 0.3, np.nanmin(points_m[..., 2]) + 0.3))  # no ceiling
-        z_m = points_m[keep, 2:]
+        colors = view.rgb.take(nearest_pixels(len(view.rgb), len(points_m)), 0)
+        colors = colors.take(nearest_pixels(view.rgb.shape[1], points_m.shape[1]), 1)
+        ceiling_m = max(camera_m[2], np.nanmin(points_m[..., 2])) + 0.3
+        keep = is_smooth(points_m, 0.1, axis=1) & (points_m[..., 2] < ceiling_m)
         self._path_m.append(camera_m[:2])
         if keep.any():
-            rows = np.c_[z_m, colors[keep], z_m].astype(np.float32)
-            self._parts.append((np.floor(points_m[keep, :2] / CELL_M).astype(np.int64), rows))
+            points_m = rows_where(keep, points_m)
+            rows = np.hstack([points_m[:, 2:], rows_where(keep, colors), points_m[:, 2:]], dtype=np.float32)
+            self._parts.append((np.floor(points_m[:, :2] / CELL_M).astype(np.int64), rows))
         if self._parts and sum(len(cells) for cells, _ in self._parts) > 2 * len(self._parts[0][0]) + 500_000:
             self._parts = [_tops(*map(np.concatenate, zip(*self._parts, strict=True)))]
 
@@ -125,7 +126,7 @@ def draw_labels(axes: Axes, objects: Sequence[SceneObject], groups: Mapping[str,
     """Each label goes to the nearest free place, with a line to its object."""
     axes.apply_aspect()
     offsets = sorted(product(range(-120, 121, 20), range(-120, 121, 8)), key=lambda o: o[0] ** 2 + 2 * o[1] ** 2)
-    taken: list[Bbox] = []
+    shifts, taken = np.array(offsets)[:, None], np.zeros((0, 2, 2))
     for item in objects[:MAX_LABELS]:
         color, (x, y, _) = group_color(groups[item.label]), item.center
         badge = {"boxstyle": "round,pad=0.22", "facecolor": color, "linewidth": 0}
@@ -133,10 +134,10 @@ def draw_labels(axes: Axes, objects: Sequence[SceneObject], groups: Mapping[str,
         label, font = _legible(item.label[:30], f"#{item.id}", 9)
         text = axes.text(x, y, label, font=font, color=ink, ha="center", va="center", bbox=badge, zorder=5)
         text.set_parse_math(False)
-        box = text.get_window_extent().padded(5)
-        dx, dy = next((o for o in offsets if not box.translated(*o).count_overlaps(taken)), (0, 0))
-        taken.append(box.translated(dx, dy))
-        moved = axes.transData.inverted().transform(axes.transData.transform((x, y)) + np.array([dx, dy]))
+        places = text.get_window_extent().padded(5).get_points() + shifts
+        nearest_free = aligned_overlap(places[:, None], taken)[0].any(1).argmin()
+        taken = np.concatenate([taken, places[nearest_free, None]])
+        moved = axes.transData.inverted().transform(axes.transData.transform((x, y)) + shifts[nearest_free, 0])
         text.set_position((moved[0], moved[1]))
         axes.plot(
             [x, moved[0]],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -51,8 +52,8 @@ class Topic:
 
     @property
     def rate_hz(self) -> float:
-        start_ns = time.monotonic_ns() - _RATE_WINDOW_NS
-        return self.heard * sum(arrival_ns > start_ns for arrival_ns in self._arrivals_ns) * 1e9 / _RATE_WINDOW_NS
+        older = bisect(self._arrivals_ns, time.monotonic_ns() - _RATE_WINDOW_NS)
+        return self.heard * (len(self._arrivals_ns) - older) * 1e9 / _RATE_WINDOW_NS
 
     def close(self) -> None:
         self._subscribe(set())

@@ -98,7 +98,7 @@ class PerceptionThread(StageThread):
             _LIBC.malloc_trim(0)
         if not self._is_warm and (result.searched or time.monotonic() - self._last_view_s > _FIRST_VIEW_S):
             self._warm_up_encoder()
-        self._deferred, self.idle_s = perception.views.deferred, 0 if result else _POLL_S
+        self._deferred, self.idle_s = perception.views.deferred, 0 if result or view else _POLL_S
         for role, cause in perception.problems.items():
             self._status.warn(f"going on without the {role}: {cause}")
         if perception.blindness:

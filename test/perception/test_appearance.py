@@ -142,7 +142,7 @@ def test_judging_along_the_way_gives_what_judging_at_the_end_does(recording, mon
 
 def test_a_crop_with_a_person_is_the_last_choice(recording):
     (view, (table, *_)), (other_view, (small, *_)) = recording[:2]
-    small = Mask("table", 0.1, small.pixels)
+    table, small = Mask("table", table.score, table.pixels), Mask("table", 0.1, small.pixels)
     attach_crops(view.rgb, [table], [Mask("person", 0.9, np.roll(table.pixels, 20, 1))])
     attach_crops(other_view.rgb, [small], [Mask("person", 0.9, np.pad([[1]], ((0, 119), (0, 159))))])
     assert table.photo.quality < small.photo.quality
