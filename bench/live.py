@@ -95,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scene", type=Path)
     parser.add_argument("objects", type=Path, nargs="?")
-    parser.add_argument("--laps", action="store_true", help="then play a second lap, with 1 cm and 0.5° of pose error")
+    parser.add_argument("--laps", action="store_true", help="then play two more laps, with 1 cm and 0.5° of pose error")
     parser.add_argument("--start-up", action="store_true", help="only time the first candidate")
     parser.add_argument("--node", type=shlex.split, default=[sys.executable, "-m", "group3d_ros.node"])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
@@ -119,12 +119,13 @@ def main() -> None:
         witness.spin_until(lambda: False, SETTLING_S - 1)
         report_lap(witness, start_s, views, read_boxes(options.scene / "truth.json"), read_lists(options.objects)[0])
         if options.laps:
-            rng = np.random.default_rng(0)
-            again = [replace(view, world_T_camera=with_pose_error(view.world_T_camera, rng)) for view in views]
-            before_s = cpu_seconds(process)
-            witness.lap(again)
-            second_lap_s = cpu_seconds(process) - before_s
-            print(f"CPU time of the first lap and the second: {first_lap_s:.0f} s, {second_lap_s:.0f} s")
+            rng, laps_s = np.random.default_rng(0), [first_lap_s]
+            for _ in range(2):  # the second lap also does what the first left waiting
+                again = [replace(view, world_T_camera=with_pose_error(view.world_T_camera, rng)) for view in views]
+                before_s = cpu_seconds(process)
+                witness.lap(again)
+                laps_s.append(cpu_seconds(process) - before_s)
+            print("CPU time of each lap: {:.0f} s, {:.0f} s, {:.0f} s".format(*laps_s))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from group3d_ros.threads.mapping import MapThread
 from group3d_ros.threads.stage import StageThread
 
 _LIBC = ctypes.CDLL(None)  # it keeps hundreds of megabytes that the models have freed, until it is told to trim
-PAUSE_S = 5.0  # without a new view, before the proposer may take the cores; without motion, before poor views may
+PAUSE_S = 5.0  # without motion, before poor views may take the cores; also without a new view, before the proposer may
 _MOTION_M = 0.1
 _POLL_S = 0.2
 _FIRST_VIEW_S = 1.0  # a camera that is running goes before the encoder for queries
@@ -106,8 +106,9 @@ class PerceptionThread(StageThread):
 
     def _idle(self) -> PerceptionResult:
         now_s = time.monotonic()
-        result = self._detector.use_spare_time(is_parked=now_s - self._last_motion_s > PAUSE_S)
-        if not result and now_s - self._last_view_s > PAUSE_S and self._detector.use_pause():
+        is_parked = now_s - self._last_motion_s > PAUSE_S
+        result = self._detector.use_spare_time(is_parked)
+        if not result and is_parked and now_s - self._last_view_s > PAUSE_S and self._detector.use_pause():
             _LIBC.malloc_trim(0)
         return result
 

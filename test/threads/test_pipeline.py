@@ -233,8 +233,11 @@ def test_a_local_proposer_waits_for_a_pause_and_is_freed_afterwards(start, monke
     pipeline = start(llm={"proposer": proposer, "free_proposer": lambda: freed.append(len(proposer.asked))})
     pipeline.feed(record([GIZMO]))
     until(lambda: not pipeline.backlog)
-    assert (proposer.asked, freed, pipeline.map.snapshot.objects) == ([], [], ())
+    pipeline.perception._last_motion_s = np.inf  # as on a drive through known rooms
     monkeypatch.setattr("group3d_ros.threads.perception.PAUSE_S", 0)
+    time.sleep(0.6)
+    assert (proposer.asked, freed, pipeline.map.snapshot.objects) == ([], [], ())
+    pipeline.perception._last_motion_s = 0
     until(lambda: freed and pipeline.map.snapshot.objects)
     assert_finds(pipeline.map.snapshot.objects, [GIZMO])
     assert freed[0] == len(proposer.asked) > 0
