@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import GatedRepoError
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
@@ -20,6 +20,7 @@ REVISIONS = {
 }
 """Of the default models. Once such a revision is on disk, the hub is not asked again."""
 _FILES = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]  # no pickle and no code
+_LONGEST_TIMEOUT_S = 86_400  # httpcore2 cannot connect with one over 24 days, which people set to mean none
 
 
 class _DelayedBar(tqdm):  # type: ignore[misc]
@@ -35,6 +36,7 @@ def model_folder(name: str) -> Path:
         return folder
     if name.startswith(("/", ".", "~")):
         raise ModelError(f"there is no model folder {folder}; check the path, or give a hub name")
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT_S)
     try:
         snapshot = snapshot_download(
             name, revision=REVISIONS.get(name), allow_patterns=_FILES, ignore_patterns="*/*", tqdm_class=_DelayedBar

@@ -87,6 +87,11 @@ def test_after_a_download_the_hub_is_not_asked_again(server, capsys):
     assert not server.requests
 
 
+def test_a_timeout_that_means_none_does_not_stop_a_download(server, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    assert (hub.model_folder("own/owl") / "config.json").read_bytes() == server.files["config.json"]
+
+
 def test_a_gated_model_says_what_to_do(server):
     with pytest.raises(ModelError, match=r"own/gated is gated.*hf auth login"):
         hub.model_folder("own/gated")

@@ -96,7 +96,7 @@ def _on_one_canvas(
     canvas_shape = shapes.max(0) if portrait else np.array([shapes[:, 0].max(), long_side_px])
     canvas, crops = np.full((len(images), *canvas_shape, 3), 255, np.uint8), []
     for sheet, image, shape in zip(canvas, images, shapes, strict=True):
-        (top, left), (height, width) = ((canvas_shape - shape) // 2).tolist(), shape.tolist()
+        (top, left), (height, width) = map(int, (canvas_shape - shape) // 2), map(int, shape)
         crops.append((slice(top, top + height), slice(left, left + width)))
         how = cv2.INTER_AREA if len(image) > height else cv2.INTER_CUBIC
         sheet[crops[-1]] = cv2.resize(image, (width, height), interpolation=how)
