@@ -28,7 +28,7 @@ _DAMAGE = (OSError, sqlite3.Error, SafetensorError, zstd.ZstdError, struct.error
 def connect(path: Path) -> contextlib.closing[sqlite3.Connection]:
     """For writing if that is allowed, also to read: what a killed save left behind must be rolled back."""
     uri = f"{path.resolve().as_uri()}?mode=rw"
-    return contextlib.closing(sqlite3.connect(uri, _BUSY_S, isolation_level=None, uri=True))
+    return contextlib.closing(sqlite3.connect(uri, timeout=_BUSY_S, isolation_level=None, uri=True))
 
 
 def is_sqlite(path: Path) -> bool:
