@@ -7,6 +7,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import Header
+from tqdm import tqdm
 
 from group3d.config import LIVE_SETTINGS, NodeConfig
 from group3d.errors import Group3DError, first_line
@@ -126,6 +128,7 @@ class Group3DNode(LifecycleNode):  # type: ignore[misc]
 
 def main(models: Models | None = None) -> None:
     on_stop_signals(interrupt_once)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which os._exit would leak
     node, code = None, 0
     with contextlib.suppress(KeyboardInterrupt):
         try:

@@ -10,6 +10,7 @@ from typing import Any
 
 from nav_msgs.msg import OccupancyGrid
 from rclpy.node import Node
+from rclpy.publisher import PublisherEventCallbacks  # its own module was renamed after Humble
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
@@ -48,8 +49,10 @@ class Publishers:
 
     def _publisher(self, kind: Any, topic: str) -> Any:
         qos = QoSProfile(depth=MAP_QOS.depth, durability=MAP_QOS.durability)  # overrides are written into it
+        # The executor would poll each event at every image, and a subscriber reports a mismatch itself.
+        events = PublisherEventCallbacks(use_default_callbacks=False)
         return self._node.create_publisher(
-            kind, topic, qos, qos_overriding_options=overriding(self._node, topic, "publisher")
+            kind, topic, qos, event_callbacks=events, qos_overriding_options=overriding(self._node, topic, "publisher")
         )
 
     def _optional(self, module: str, topic: str) -> ModuleType | None:

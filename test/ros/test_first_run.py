@@ -36,8 +36,9 @@ def at(objects, noun, xy):
 
 
 @pytest.mark.weights
-def test_the_demo_finds_the_samples_furniture_with_the_real_models(tmp_path):
+def test_the_demo_finds_the_samples_furniture_with_the_real_models(tmp_path, capfd):
     subprocess.run([sys.executable, "-m", "group3d_ros.demo", "--out", tmp_path], check=True, timeout=900)
+    assert "leaked semaphore" not in capfd.readouterr().err
     objects = [SceneObject(**item) for item in json.loads((tmp_path / "objects.json").read_text())["objects"]]
     furniture = [("table", STUDIO["table"][0]), *(("chair", xy) for xy in STUDIO["chair"][:4])]
     furniture += [(noun, STUDIO[noun][0]) for noun in ("bowl", "door", "refrigerator")]
