@@ -156,6 +156,7 @@ def test_metres_are_never_guessed(oracle):
 
 
 def test_a_view_without_a_pose_among_posed_ones_is_not_put_into_another_world():
+    pytest.importorskip("open3d", exc_type=ImportError)  # the first view starts odometry
     lazy_views = lap_views(count=4)
     lazy_views[::2] = lap_views(count=4, world_T_camera=None)[::2]
     results = outcomes(Reconstructor(Config()), lazy_views)
