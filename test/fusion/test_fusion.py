@@ -58,7 +58,7 @@ def algorithm_one(sets, group):
 def test_the_papers_merge_equals_algorithm_one(seed, gate):
     scene = mapped(noisy_room(seed), method="paper", gate=gate)
     objects = scene.update()
-    names = [scene.vocabulary.names[label] for label in scene._fragments.label]
+    names = [scene.vocabulary.names[label] for label in scene._observed.fragments.label]
     head = {name: group[0] for group in GROUPS for name in group}
     group = [{"groups": head.get(name, name), "label": name, "none": ""}[gate] for name in names]
     clusters = scene._fusion.cluster_index.clusters.values()

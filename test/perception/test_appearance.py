@@ -125,7 +125,7 @@ def test_the_proposer_names_a_crop_that_stays_unclear(ablate, label):
 def test_crops_stay_few_and_outlast_their_keyframes_and_a_regrouping(recording):
     laps = [(replace(view, name=f"{lap} {view.name}"), masks) for lap in range(6) for view, masks in recording]
     scene = recorded(laps, model := PaintAppearance(), max_keyframes=16)
-    assert model.embedded <= 24 and len(scene._crops) <= 16
+    assert model.embedded <= 24 and len(scene._observed.crops) <= 16
     before = scene.update()
     for gate in ("none", "groups"):
         scene.reconfigure(gate=gate)
